@@ -1,0 +1,1 @@
+"""The loop, its drivers, and the calls that run on it."""

@@ -1,0 +1,43 @@
+"""What a protocol asks of its driver. Protocols are generators, written once for sync and async callers.
+
+A step's result is sent back into the generator, and its exception is thrown in, cancellation included.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Call:
+    """Run `function` where the caller runs. The async driver awaits the result if it is awaitable."""
+
+    function: Callable[[], Any]
+
+
+@dataclass(slots=True)
+class Sleep:
+    seconds: float
+
+
+@dataclass(slots=True)
+class Store:
+    """Blocking work on the journal. The async driver runs it in a thread."""
+
+    function: Callable[[], Any]
+
+
+@dataclass(slots=True)
+class Advise:
+    """Put a question to the advisor. The result is its answer, or None if there is no advisor or it failed."""
+
+    instruction: str
+    material: str
+
+
+Step: TypeAlias = Call | Sleep | Store | Advise
+Steps: TypeAlias = Generator[Step, Any, T]

@@ -1,0 +1,1 @@
+"""Evidence in, diagnosis out. Pure: no I/O, and the time is handed in."""

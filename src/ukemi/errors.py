@@ -1,0 +1,102 @@
+"""The exceptions that ukemi raises, and those that your code raises to overrule its diagnosis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+__all__ = [
+    "AgentTickError",
+    "CheckFailed",
+    "EscalateError",
+    "FatalError",
+    "LimitExceeded",
+    "NotPerformed",
+    "RetryableError",
+    "SettingsError",
+    "classify_error",
+    "retry_delay",
+    "suggest_action",
+]
+
+
+class AgentTickError(Exception):
+    """The base of whatever ukemi itself raises about a failure."""
+
+
+class RetryableError(AgentTickError):
+    """Another attempt can work. `hint` reaches it as `current().hint`; `after` is the seconds to wait first."""
+
+    def __init__(self, message: str = "", *, hint: str | None = None, after: float | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.after = after
+
+
+class FatalError(AgentTickError):
+    """No other attempt and no fallback can work."""
+
+
+class EscalateError(AgentTickError):
+    """A person has to decide. Inside a task this opens a review."""
+
+    def __init__(self, question: str, options: Sequence[str] = ()) -> None:
+        super().__init__(question)
+        self.question = question
+        self.options = (options,) if isinstance(options, str) else tuple(options)
+
+
+class CheckFailed(AgentTickError):
+    """A function returned, but `check` rejected its `value`, and recovery ran out."""
+
+    def __init__(self, fault: str, *, value: object = None) -> None:
+        super().__init__(fault)
+        self.value = value
+
+
+class LimitExceeded(AgentTickError):
+    """One of your own limits ended the work. `limit` names it: `deadline`, `tokens`, `turns` or `errors_in_a_row`."""
+
+    def __init__(self, message: str, *, limit: str = "") -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class NotPerformed(AgentTickError):
+    """Raised by a tool that knows that its side effect did not happen, so that a repeat is safe."""
+
+
+class SettingsError(AgentTickError, ValueError):
+    """A setting is wrong or missing. The message names where it stands and what was expected."""
+
+
+def classify_error(error: BaseException) -> AgentTickError:
+    """Sort any exception into `RetryableError` (transient, bad output, unknown) or `FatalError` (the rest).
+
+    A `RetryableError`, `FatalError` or `EscalateError` comes back as it is.
+    """
+    from ukemi._calls.diagnose import diagnose
+
+    if isinstance(error, RetryableError | FatalError | EscalateError):
+        return error
+    found = diagnose(error)
+    classified: AgentTickError
+    if found.kind in ("transient", "unknown"):
+        classified = RetryableError(found.root_cause, after=found.wait_s)
+    elif found.cause in ("invalid_output", "truncated_output"):
+        classified = RetryableError(found.root_cause, hint=found.root_cause)
+    else:
+        classified = FatalError(found.root_cause)
+    classified.__cause__ = error
+    return classified
+
+
+def retry_delay(attempt: int) -> int:
+    """The seconds that a task waits before it comes back: 10, 20, 40 and so on, counted from 0, at most 300."""
+    return min(10 << min(max(attempt, 0), 5), 300)
+
+
+def suggest_action(error: BaseException) -> str:
+    """One sentence that tells a person what to do about `error`."""
+    from ukemi._calls.diagnose import diagnose
+
+    return diagnose(error).action
