@@ -1,0 +1,131 @@
+"""Finds the JSON in what a model wrote. It removes wrapping and trailing commas, and never adds or guesses."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+MAX_DEPTH = 200
+
+_STRING = r'"(?:[^"\\]++|\\.?)*+"?'  # also one that the text ends in
+_STRUCTURE = re.compile(rf"{_STRING}|[\[\]{{}}]", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING}|[\[{{]\s*+,)|,(?=\s*+[\]}}])", re.DOTALL)
+_OPENING = re.compile(r"[\[{]")
+_LOOKS_LIKE_JSON = re.compile(r"""[\[\s]*+(?:\{\s*+(?:["']|\w++\s*+:|$)|"|-?\d++\s*+,|$)""")
+_FOOTNOTE = re.compile(r"\[\d+\]")
+_FENCE = re.compile(r"\A\s*+```[\w-]*+[ \t]*+\r?\n(.*)\n[ \t]*+```\s*+\Z", re.DOTALL)
+_THOUGHT = re.compile(r"\A\s*+<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
+_UNFINISHED_TOKEN = re.compile(r"(?:t|tr|tru|f|fa|fal|fals|n|nu|nul|-|\.|[eE][+-]?|\\?u[0-9a-fA-F]{0,4})?\s*")
+
+
+class NotJSON(ValueError):
+    """The text holds no one JSON value. `cut_off` says that it began well and ended early."""
+
+    def __init__(self, fault: str, *, cut_off: bool = False) -> None:
+        super().__init__(fault)
+        self.cut_off = cut_off
+
+
+@dataclass(frozen=True, slots=True)
+class Extracted:
+    value: Any
+    text: str  # valid JSON, made only of characters of the original
+    changed: bool
+
+
+def loads(text: str | bytes) -> Any:
+    """Strict JSON: no NaN, and no nesting past `MAX_DEPTH`. Raises `NotJSON`."""
+    try:
+        if not isinstance(text, str):
+            text = text.decode("utf-8-sig")
+        value = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        rest = error.doc[error.pos :]
+        if error.doc.strip() and (error.msg.startswith("Unterminated") or _ends_early(error.msg, rest)):
+            raise NotJSON("the JSON is cut off before its end", cut_off=True) from None
+        where = f"line {error.lineno}, column {error.colno}"
+        raise NotJSON(f"it is not valid JSON ({error.msg.removesuffix(' at')} at {where})") from None
+    except RecursionError:
+        _too_deep()
+    except ValueError as error:
+        raise NotJSON(f"it is not valid JSON ({error})") from None
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def extract(text: str) -> Extracted:
+    """The one JSON value in `text`, which may stand in a code fence or in prose. Raises `NotJSON`."""
+    try:
+        return Extracted(loads(text), text, changed=False)
+    except NotJSON:
+        text = _THOUGHT.sub("", text.removeprefix("\ufeff"))
+    if fenced := _FENCE.match(text):
+        text = fenced[1]
+    try:
+        return _without_trailing_commas(text.strip())
+    except NotJSON as error:
+        if error.cut_off and text.lstrip().startswith('"'):
+            raise
+    found: Extracted | None = None
+    for span in _bracketed(text):
+        try:
+            candidate = _without_trailing_commas(span)
+        except NotJSON:
+            if _LOOKS_LIKE_JSON.match(span):
+                raise
+            continue
+        if found and found.value != candidate.value:
+            raise NotJSON("it holds more than one JSON value")
+        found = candidate
+    if found is None:
+        raise NotJSON("it holds no JSON")
+    return found
+
+
+def _bracketed(text: str) -> Iterator[str]:
+    """The outermost bracketed spans. What is inside a broken one is never offered: a part is not the answer."""
+    position = 0
+    while opening := _OPENING.search(text, position):
+        depth, position = 0, len(text)
+        for token in _STRUCTURE.finditer(text, opening.start()):
+            depth += (token[0] in "[{") - (token[0] in "]}")
+            if depth == 0:
+                position = token.end()
+                break
+        span = text[opening.start() : position]
+        if not _FOOTNOTE.fullmatch(span):
+            yield span
+
+
+def _without_trailing_commas(text: str) -> Extracted:
+    text = _TRAILING_COMMA.sub(lambda found: found[1] or "", text)
+    return Extracted(loads(text), text, changed=True)
+
+
+def _ends_early(complaint: str, rest: str) -> bool:
+    return complaint != "Extra data" and _UNFINISHED_TOKEN.fullmatch(rest) is not None
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [item for item in level if isinstance(item, dict | list)]
+        if not level:
+            return
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    _too_deep()
+
+
+def _too_deep() -> NoReturn:
+    raise NotJSON(f"the JSON is nested more than {MAX_DEPTH} levels deep") from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
