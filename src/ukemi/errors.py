@@ -9,8 +9,10 @@ __all__ = [
     "CheckFailed",
     "EscalateError",
     "FatalError",
+    "JournalError",
     "LimitExceeded",
     "NotPerformed",
+    "OutcomeUnknown",
     "RetryableError",
     "SettingsError",
     "classify_error",
@@ -63,6 +65,18 @@ class LimitExceeded(AgentTickError):
 
 class NotPerformed(AgentTickError):
     """Raised by a tool that knows that its side effect did not happen, so that a repeat is safe."""
+
+
+class OutcomeUnknown(EscalateError):
+    """A side effect may or may not have happened. Its key stays blocked until `effect_id` is settled."""
+
+    def __init__(self, question: str, *, effect_id: str = "") -> None:
+        super().__init__(question)
+        self.effect_id = effect_id
+
+
+class JournalError(AgentTickError):
+    """The journal cannot be read or written. An effect that meets this has not been started."""
 
 
 class SettingsError(AgentTickError, ValueError):
