@@ -1,0 +1,172 @@
+"""Values as JSON, never pickles. Hand the caller `load(dump(value))`, so that a first run and a replay agree."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import json
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from ukemi._diagnosis.redact import redact
+
+_CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+_PLAIN = (str, int, float, bool, type(None))
+
+
+class NotJson(ValueError):
+    """A value cannot be written as JSON, or stored JSON does not fit the annotation."""
+
+
+class Codec:
+    """Writes values of one type as JSON and reads them back. Build it once for each function."""
+
+    def __init__(self, annotation: Any = Any) -> None:
+        self._adapter: TypeAdapter[Any] | None = None
+        if annotation not in (Any, object, inspect.Signature.empty):
+            try:
+                # In a list, because a model or a dataclass on its own refuses a config.
+                self._adapter = TypeAdapter(list[annotation], config=_CONFIG)
+            except PydanticUserError:
+                raise NotJson(f"{annotation!r} cannot be stored as JSON") from None
+
+    @classmethod
+    def returned_by(cls, function: Callable[..., Any]) -> Codec:
+        """By the return annotation. One that names a type which cannot be found counts as none."""
+        function = inspect.unwrap(function)
+        annotation = getattr(function, "__annotations__", {}).get("return", Any)
+        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+        try:
+            return cls(typing.get_type_hints(holder, getattr(function, "__globals__", {}), {}, True)["value"])
+        except NameError:
+            return cls()
+
+    def dump(self, value: Any, *, lenient: bool = False) -> Any:
+        """With `lenient` it never raises: what is not JSON is kept as its `repr`."""
+        if self._adapter is not None and type(value) not in _PLAIN:
+            try:
+                return self._adapter.dump_python(
+                    [value], mode="json", by_alias=True, round_trip=True, warnings="error"
+                )[0]
+            except Exception:
+                pass  # not what the annotation says; `load` reports that
+        return to_json(value, lenient=lenient)
+
+    def load(self, data: Any) -> Any:
+        if self._adapter is None:
+            return data
+        try:
+            return self._adapter.validate_json(json.dumps([data]))[0]
+        except ValidationError:
+            pass  # pydantic's parser refuses lone surrogates and deep nesting
+        try:
+            return self._adapter.validate_python([data])[0]
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"][1:]))
+            raise NotJson(f"{place}: {first['msg']}" if place else first["msg"]) from error
+
+
+def to_json(value: Any, *, lenient: bool = False) -> Any:
+    """`value` made of JSON's own types."""
+    try:
+        return _plain(value, lenient)
+    except Exception as error:
+        if lenient:
+            return f"<{type(value).__name__}>"
+        raise NotJson(_why_not(error)) from error
+
+
+def canonical(value: Any) -> str:
+    """JSON that is the same for equal values, in any process: 1.0 is 1, and keys and sets are sorted."""
+    try:
+        return _write_canonical(_normal(value))
+    except Exception as error:
+        raise NotJson(_why_not(error)) from error
+
+
+def redacted(data: Any) -> Any:
+    """JSON data with its secrets masked. It is read as a whole first, since a name can give a secret away."""
+    text = _write_readable(data)
+    masked = redact(text)
+    if masked == text and "\\" not in text:
+        return data
+    try:
+        return _each_string(json.loads(masked))
+    except ValueError:  # the mask took a quote with it
+        return masked if not isinstance(data, dict) else {"redacted": masked}
+
+
+_write_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_write_readable = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _each_string(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _each_string(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_each_string(item) for item in data]
+    return redact(data) if isinstance(data, str) else data
+
+
+def _why_not(error: Exception) -> str:
+    return "it is nested too deeply, or contains itself" if isinstance(error, RecursionError) else str(error)
+
+
+def _plain(value: Any, lenient: bool) -> Any:
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, Mapping):
+        return {_name(_plain(key, lenient)): _plain(item, lenient) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, lenient) for item in value]
+    try:
+        if isinstance(value, Iterator):  # reading it would use it up
+            raise TypeError
+        return to_jsonable_python(value, by_alias=True, bytes_mode="base64", fallback=repr if lenient else None)
+    except Exception:
+        if lenient:
+            return repr(value)
+        raise TypeError(f"a value of type {type(value).__name__} cannot be stored as JSON") from None
+
+
+def _name(key: Any) -> str:
+    return key if isinstance(key, str) else _write_canonical(key)
+
+
+def _normal(value: Any) -> Any:
+    if type(value) in _PLAIN:
+        return int(value) if type(value) is float and value.is_integer() else value
+    if isinstance(value, Mapping):
+        return {_name(_normal(key)): _normal(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_normal(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_normal, value), key=_write_canonical)
+    if isinstance(value, BaseModel):
+        return _normal(dict(value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: _normal(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return _normal_scalar(value)
+
+
+def _normal_scalar(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return _normal(value.value)
+    if isinstance(value, Decimal):
+        whole, _, fraction = f"{value:f}".partition(".")
+        return f"{whole}.{fraction.rstrip('0')}".rstrip(".")
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC)
+    if hasattr(value, "get_secret_value"):  # its JSON form is a row of stars, the same for every secret
+        from hashlib import sha256
+
+        return f"sha256:{sha256(canonical(value.get_secret_value()).encode()).hexdigest()}"
+    return _plain(value, lenient=False)

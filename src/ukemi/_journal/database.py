@@ -1,0 +1,184 @@
+"""Opening a journal, and its transactions."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, exc, select
+
+from ukemi import _settings
+from ukemi._diagnosis.redact import redact
+from ukemi._journal import processes, schema
+from ukemi._journal.backend import Backend, finish_fork, prepare_fork
+from ukemi._journal.columns import NOW
+from ukemi._journal.sqlite import Sqlite
+from ukemi.errors import JournalError, SettingsError
+
+_opened: dict[str, Journal] = {}
+_opening = threading.RLock()
+
+
+class Journal:
+    """Shared by all threads. A transaction belongs to one thread, is short, and waits for nothing else."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.is_postgres = "://" in location
+        self._backend = _backend(location)
+        self._thread = threading.local()
+        self._beacon = None if self.is_postgres else processes.Beacon(f"{location}-alive")
+
+    def __str__(self) -> str:
+        """Where it is, without a password."""
+        return self._backend.name
+
+    def read(self) -> AbstractContextManager[Connection]:
+        """One consistent snapshot. It neither waits for writers nor holds them up."""
+        return self._transaction(self._backend.read())
+
+    @contextmanager
+    def write(self, *subjects: str, durable: bool = True) -> Iterator[Connection]:
+        """A transaction that runs alone, and is committed when the block ends well.
+
+        With `subjects`, Postgres lets it run beside writes about other subjects. Without `durable`, a power cut
+        (not a killed process) may undo it, until a durable write follows.
+        """
+        if getattr(self._thread, "writing", False):
+            raise RuntimeError("a write inside a write would wait for itself: pass the connection down")
+        self._thread.writing = True
+        try:
+            with self._transaction(self._backend.write(subjects, durable)) as connection:
+                yield connection
+        finally:
+            self._thread.writing = False
+
+    def now(self) -> float:
+        """The database's time, in seconds since the epoch. Inside a statement, use `NOW`."""
+        with self.read() as connection:
+            return float(connection.execute(select(NOW)).scalar_one())
+
+    @property
+    def process(self) -> str:
+        """This process's identity, for `is_gone`."""
+        return processes.identity(self._beacon)
+
+    def is_gone(self, process: str) -> bool:
+        """True only with proof. A frozen process is not gone, and neither is one on another machine."""
+        return processes.is_gone(process, self._beacon)
+
+    def close(self) -> None:
+        """Let go of the connections. The next use connects again."""
+        self._backend.close()
+
+    @contextmanager
+    def _transaction(self, opened: AbstractContextManager[Connection]) -> Iterator[Connection]:
+        try:
+            with opened as connection:
+                yield connection
+        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
+            raise  # the statement's fault, not the journal's
+        except (exc.DBAPIError, exc.TimeoutError, self._backend.driver_error) as error:
+            raise self._fault(error) from None
+
+    def _fault(self, error: BaseException) -> JournalError:
+        reason = " ".join(str(getattr(error, "orig", error)).split())
+        return JournalError(redact(f"the journal at {self} cannot be used: {reason}"))
+
+
+def open_journal(location: str | os.PathLike[str] | None = None) -> Journal:
+    """The journal at `location`, else the one that the settings name, else the project's own. Made if it is new."""
+    location = os.fspath(location or _settings.journal_location() or _made_default())
+    if journal := _opened.get(location):
+        return journal
+    # Two names for one file must share a `Journal`: locks on a file belong to the whole process.
+    real = location if "://" in location else os.path.realpath(Path(location).expanduser())
+    with _opening:
+        journal = _opened.get(real) or _open(real)
+        _opened[real] = journal
+        if Path(location).is_absolute():
+            _opened[location] = journal
+    return journal
+
+
+def existing_journal() -> Journal:
+    """As `open_journal`, for commands that only look: a mistyped path must not look like an empty ledger."""
+    location = _settings.journal_location() or str(_default_path())
+    if "://" not in location and not Path(location).exists():
+        raise SettingsError(f"there is no journal at {location}. Name yours in ukemi.toml or with UKEMI_JOURNAL.")
+    return open_journal(location)
+
+
+@atexit.register
+def close_journals() -> None:
+    """Close and forget every journal of this process."""
+    with _opening:
+        for journal in set(_opened.values()):
+            journal.close()
+        _opened.clear()
+
+
+def _open(location: str) -> Journal:
+    journal = None
+    try:
+        journal = Journal(location)
+        schema.bring_up_to_date(journal)
+    except BaseException as error:
+        if journal:
+            journal.close()
+            if isinstance(error, exc.DBAPIError):  # such as a role that may not create tables
+                raise journal._fault(error) from None
+        if isinstance(error, OSError | sqlite3.Error):
+            raise JournalError(redact(f"the journal at {location} cannot be opened: {error}")) from error
+        raise
+    return journal
+
+
+def _backend(location: str) -> Backend:
+    scheme, is_url, _ = location.partition("://")
+    if not is_url:
+        return Sqlite(Path(location))
+    if scheme.partition("+")[0] not in ("postgres", "postgresql"):
+        raise SettingsError(f"a journal is a path to a SQLite file or a postgresql:// URL, not a {scheme}:// URL")
+    try:
+        from ukemi._journal.postgres import Postgres
+    except ImportError as error:
+        raise SettingsError("a Postgres journal needs the 'postgres' extra: install ukemi[postgres]") from error
+    return Postgres(location)
+
+
+def _default_path() -> Path:
+    return _settings.project_root() / ".ukemi" / "journal.db"
+
+
+def _made_default() -> Path:
+    path = _default_path()
+    ignore = path.with_name(".gitignore")
+    try:
+        if not ignore.exists():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            ignore.write_text("*\n")
+    except OSError as error:
+        raise JournalError(f"the journal at {path} cannot be made: {error}") from error
+    return path
+
+
+def _before_fork() -> None:
+    _opening.acquire()
+    prepare_fork()
+
+
+def _after_fork(in_child: bool) -> None:
+    finish_fork(in_child)
+    _opening.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+    )

@@ -1,0 +1,54 @@
+"""Writing events and reading them back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from ukemi._cascade.events import Event
+from ukemi._diagnosis.redact import redact
+from ukemi._journal.codec import redacted, to_json
+from ukemi._journal.columns import upsert
+from ukemi._journal.tables.events import BUCKET_S, call_counts, events
+
+_FIELDS = [field.name for field in fields(Event)]
+
+
+def add_events(connection: Connection, new: Iterable[Event]) -> None:
+    if rows := [_row(event) for event in new]:
+        connection.execute(events.insert(), rows)
+
+
+def add_calls(connection: Connection, counts: Mapping[tuple[str, int], int]) -> None:
+    """`counts` is keyed by workspace and `bucket`."""
+    if not counts:
+        return
+    insert = upsert(connection, call_counts)
+    connection.execute(
+        insert.on_conflict_do_update(
+            index_elements=["workspace", "bucket"], set_={"calls": call_counts.c.calls + insert.excluded.calls}
+        ),
+        [{"workspace": key[0], "bucket": key[1], "calls": calls} for key, calls in sorted(counts.items())],
+    )
+
+
+def bucket(at: float) -> int:
+    return int(at // BUCKET_S) * BUCKET_S
+
+
+def find_events(connection: Connection, *conditions: ColumnElement[bool]) -> list[Event]:
+    """Oldest first."""
+    query = select(*events.c[tuple(_FIELDS)]).where(*conditions).order_by(events.c.at, events.c.id)
+    return [Event(**row) for row in connection.execute(query).mappings()]
+
+
+def _row(event: Event) -> dict[str, Any]:
+    row = {name: getattr(event, name) for name in _FIELDS}
+    return row | {
+        "message": redact(event.message),
+        "target": redact(event.target),
+        "data": redacted(to_json(dict(event.data), lenient=True)),
+    }

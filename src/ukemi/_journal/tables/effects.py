@@ -1,0 +1,42 @@
+"""The effects ledger: one row for each business key. `_effects/states.py` says how a row may change."""
+
+from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, text
+
+from ukemi._journal.columns import Json, Words
+from ukemi._journal.tables import metadata
+
+# Spelled out, since a database uses a partial index only for a query that repeats its condition.
+UNSETTLED = text("(ukemi_effects.state = 'started' OR ukemi_effects.state = 'unknown')")
+_IN_A_TASK = text("task_id IS NOT NULL")
+
+effects = Table(
+    "ukemi_effects",
+    metadata,
+    Column("id", Words, primary_key=True),  # a digest of the workspace, the tool and the key
+    Column("workspace", Words, nullable=False),
+    Column("tool", Words, nullable=False),
+    Column("key", Json),  # for people: secrets are masked in this and in `arguments`
+    Column("arguments", Json),
+    Column("arguments_digest", Words, nullable=False),
+    Column("generation", Integer, nullable=False),  # goes up when the key is used for a new effect
+    Column("keep", Double),
+    Column("state", Words, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("token", Words, nullable=False),  # names the latest attempt
+    Column("earlier_unknown", Boolean, nullable=False),  # an idempotent repeat began with the outcome still open
+    Column("process", Words, nullable=False),
+    Column("run_id", Words, nullable=False),
+    Column("task_id", Words),
+    Column("started_at", Double, nullable=False),
+    Column("lease_until", Double, nullable=False),
+    Column("ended_at", Double),  # by when the latest attempt had provably ended
+    Column("settled_at", Double),
+    Column("result", Json),
+    Column("error", Words),
+    Column("source", Words),  # who says how it ended: tool, reconcile or person
+    Column("settled_by", Words),
+    Column("note", Words),
+    Index("ukemi_effects_by_time", "started_at"),
+    Index("ukemi_effects_unsettled", "workspace", "started_at", sqlite_where=UNSETTLED, postgresql_where=UNSETTLED),
+    Index("ukemi_effects_by_task", "task_id", sqlite_where=_IN_A_TASK, postgresql_where=_IN_A_TASK),
+)
