@@ -14,7 +14,7 @@ _STRING = r'"(?:[^"\\]++|\\.?)*+"?'  # also one that the text ends in
 _STRUCTURE = re.compile(rf"{_STRING}|[\[\]{{}}]", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING}|[\[{{]\s*+,)|,(?=\s*+[\]}}])", re.DOTALL)
 _OPENING = re.compile(r"[\[{]")
-_LOOKS_LIKE_JSON = re.compile(r"""[\[\s]*+(?:\{\s*+(?:["']|\w++\s*+:|$)|"|-?\d++\s*+,|$)""")
+_LOOKS_LIKE_JSON = re.compile(r"""[\[\s]*+(?:\{\s*+(?:["']|\w++\s*+:|$)|"|-?\d++\s*+,|\]\]|$)""")
 _FOOTNOTE = re.compile(r"\[\d+\]")
 _FENCE = re.compile(r"\A\s*+```[\w-]*+[ \t]*+\r?\n(.*)\n[ \t]*+```\s*+\Z", re.DOTALL)
 _THOUGHT = re.compile(r"\A\s*+<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)

@@ -1,0 +1,109 @@
+"""OpenAI's Chat Completions."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ukemi._wire.wire import NO_RESULT, Answer, Entry, Json, Progress, Slot, Stop, ToolCall, Wire
+
+_STOPS: dict[str | None, Stop] = {"length": "cut", "content_filter": "refusal", "error": "failed"}
+# Chat Completions has no reasoning of its own; these are the fields that compatible servers add.
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+
+
+class Chat(Wire):
+    name = "chat"
+    path = "/chat/completions"
+    history_key = "messages"
+    caps = ("max_tokens", "max_completion_tokens")
+    notable = re.compile(rb'"(?:finish_reason": ?"|refusal": ?"|usage": ?\{|error")|\[DONE\]')
+
+    def entry(self, item: Json) -> Entry:
+        match item.get("role"):
+            case "system" | "developer":
+                return Entry("system")
+            case "assistant":
+                return Entry("assistant", calls=[_call(call) for call in item.get("tool_calls") or ()])
+            case "tool" | "function":
+                return Entry("tool", results=[item.get("tool_call_id", "")])
+        return Entry("user")
+
+    def with_results(self, item: Json, change: Callable[[Any], Any]) -> Json:
+        return {**item, "content": change(item.get("content"))}
+
+    def paired(self, items: list[Json]) -> list[Json]:
+        mended: list[Json] = []
+        waiting: dict[str, int] = {}  # for each call, where its result belongs
+        for item in items:
+            if item.get("role") != "tool":
+                mended.append(item)
+                for call in self.entry(item).calls:
+                    waiting[call.id] = len(mended)
+                    mended.append({"role": "tool", "tool_call_id": call.id, "content": NO_RESULT})
+            elif (place := waiting.pop(item.get("tool_call_id", ""), None)) is not None:
+                mended[place] = item
+        return mended
+
+    def without_reasoning(self, item: Json, unwanted: Callable[[str], bool]) -> Json | None:
+        gone = [name for name in _REASONING if item.get(name) and unwanted(json.dumps(item[name]))]
+        return {name: value for name, value in item.items() if name not in gone} if gone else item
+
+    def tools(self, body: Json) -> dict[str, Json | None] | None:
+        offered = [tool.get(tool.get("type", "function")) for tool in body.get("tools") or ()]
+        if not offered or not all(offered):
+            return None  # the server may have tools of its own
+        return {tool["name"]: tool.get("parameters") for tool in offered}
+
+    def format(self, body: Json) -> Json | None:
+        wanted = body.get("response_format") or {}
+        if wanted.get("type") not in ("json_object", "json_schema"):
+            return None
+        return (wanted.get("json_schema") or wanted).get("schema") or {}
+
+    def read(self, answer: Json) -> Answer | None:
+        if not (choices := answer.get("choices")):
+            return None if choices is None or answer.get("error") else Answer()
+        message = choices[0].get("message") or {}
+        content = message.get("content")
+        calls = message.get("tool_calls") or ()
+        stop = "refusal" if message.get("refusal") else _STOPS.get(choices[0].get("finish_reason"), "done")
+        if len(choices) > 1 and stop != "refusal":
+            stop = "unjudged"
+        other = message.get("audio") or message.get("images") or message.get("function_call")
+        return Answer(
+            stop,
+            [Slot(message, "content")] if isinstance(content, str) else [],
+            [_call(call) for call in calls if call.get("function")],
+            bool(other or isinstance(content, list) or any(not call.get("function") for call in calls)),
+        )
+
+    def note(self, event: Json, progress: Progress) -> None:
+        if event.get("error"):
+            progress.error = event
+        progress.usage = event.get("usage") or progress.usage
+        for choice in event.get("choices") or ():
+            delta = choice.get("delta") or {}
+            progress.content = progress.content or any(value for name, value in delta.items() if name != "role")
+            if delta.get("refusal"):
+                progress.refused = True
+            if reason := choice.get("finish_reason"):
+                progress.stop = _STOPS.get(reason, "done")
+
+    def error_body(self, message: str, code: str) -> Json:
+        return {"error": {"message": message, "type": code, "param": None, "code": code}}
+
+    def error_event(self, message: str, code: str) -> bytes:
+        return super().error_event(message, code).removeprefix(b"event: error\n")
+
+
+def _call(call: Json) -> ToolCall:
+    if "custom" in call:
+        return ToolCall(call.get("id", ""), call["custom"].get("name", ""), Slot(call["custom"], "input"))
+    function = call.get("function") or {}
+    return ToolCall(call.get("id", ""), function.get("name", ""), Slot(function, "arguments"))
+
+
+CHAT = Chat()

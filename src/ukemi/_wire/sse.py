@@ -1,0 +1,69 @@
+"""Watches a stream of server-sent events go by, parsing only those that matter."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+
+from ukemi._wire.wire import ODD_SHAPE, Progress, Wire
+
+MAX_EVENT_BYTES = 64 * 2**20
+
+_EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)", re.DOTALL)
+_BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\r\r")
+
+
+class Watcher:
+    """Takes the bytes as they arrive, and gives them back in whole events, so that an error event can follow."""
+
+    def __init__(self, wire: Wire) -> None:
+        self.progress = Progress()
+        self.error_event = b""  # the provider's own; it and whatever follows it are not given back
+        self._wire = wire
+        self._pending = bytearray()
+
+    @property
+    def unfinished(self) -> bytes:
+        return bytes(self._pending)
+
+    def feed(self, chunk: bytes) -> bytes:
+        if self._pending or not chunk.endswith(b"\n\n"):
+            chunk = self._whole_events(chunk)
+        if self.progress.content and not self._wire.notable.search(chunk):
+            return chunk
+        for event in _EVENT.finditer(chunk):
+            if not self.progress.content or self._wire.notable.search(chunk, *event.span()):
+                had_content = self.progress.content
+                self._note(event[0])
+                if self.progress.error:
+                    self.progress.content, self.error_event = had_content, event[0]
+                    return chunk[: event.start()]
+        return chunk
+
+    def finish(self) -> bytes:
+        """At the end of the stream: a last event that lacks only its blank line, if that event completes it."""
+        rest, complete = self.unfinished, self.progress.stop
+        if rest.strip():
+            self.feed(b"\n\n")
+        return rest + b"\n\n" if self.progress.stop and not complete else rest if complete else b""
+
+    def _whole_events(self, chunk: bytes) -> bytes:
+        start = max(len(self._pending) - 3, 0)
+        self._pending += chunk
+        ends = [found + len(blank) for blank in _BLANK_LINES if (found := self._pending.rfind(blank, start)) >= 0]
+        if not ends and len(self._pending) > MAX_EVENT_BYTES:
+            self.progress.error = self._wire.error_body("The stream holds an event of over 64 MiB.", "server_error")
+        whole = bytes(self._pending[: max(ends, default=0)])
+        del self._pending[: len(whole)]
+        return whole
+
+    def _note(self, event: bytes) -> None:
+        lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
+        data = b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
+        if data == b"[DONE]":
+            if self._wire.name == "chat":  # some compatible servers give no reason
+                self.progress.stop = self.progress.stop or "done"
+        elif data:
+            with suppress(*ODD_SHAPE):  # for the client to judge
+                self._wire.note(json.loads(data.decode()), self.progress)
