@@ -26,10 +26,10 @@ class SkippingClock(_clock.Clock):
         with self._lock:
             self._skipped += seconds
 
-    def now(self) -> float:  # type: ignore[override]
+    def now(self) -> float:
         return time.monotonic() + self._skipped
 
-    def wall(self) -> float:  # type: ignore[override]
+    def wall(self) -> float:
         return time.time() + self._skipped
 
     def sleep(self, seconds: float) -> None:

@@ -132,7 +132,7 @@ def events(request: Request, whole: dict[str, Any]) -> Events:
 
 
 def _steps(whole: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    begun = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+    begun: dict[str, Any] = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
     yield "message_start", {"message": begun}
     yield "ping", {}
     for index, block in enumerate(whole["content"]):

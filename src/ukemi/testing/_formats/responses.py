@@ -102,7 +102,7 @@ def events(request: Request, whole: dict[str, Any]) -> Events:
 
 
 def _steps(whole: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    begun = whole | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    begun: dict[str, Any] = whole | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     yield "created", {"response": begun}
     yield "in_progress", {"response": begun}
     for index, item in enumerate(whole["output"]):
