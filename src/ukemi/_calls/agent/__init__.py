@@ -1,0 +1,1 @@
+"""Recovery of any function, and of agents: `@recover`, and the body of a task."""

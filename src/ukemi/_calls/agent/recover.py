@@ -1,0 +1,165 @@
+"""`@recover`. A first attempt with nothing to check or limit runs here, without the loop or its imports."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial, wraps
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from ukemi._calls import policies
+from ukemi._calls.agent.recipe import Function, Recipe
+from ukemi._calls.control_flow import is_control_flow
+from ukemi._calls.frames import OUTERMOST, Frame, running
+from ukemi._cascade.partial import Partial
+
+if TYPE_CHECKING:
+    from ukemi._cascade.policy import Policy
+    from ukemi._cascade.steps import Steps
+
+F = TypeVar("F", bound=Function)
+
+
+@overload
+def recover(function: F, /) -> F: ...
+@overload
+def recover(
+    *,
+    brief: str | None = None,
+    check: Callable[[Any], object] | None = None,
+    fallbacks: Iterable[Function] = (),
+    narrow: Callable[[Any], object] | None = None,
+    split: Callable[[Any], object] | None = None,
+    idempotent: bool = False,
+    policy: Policy | None = None,
+) -> Callable[[F], F]: ...
+def recover(
+    function: Any = None,
+    /,
+    *,
+    brief: str | None = None,
+    check: Callable[[Any], object] | None = None,
+    fallbacks: Iterable[Function] = (),
+    narrow: Callable[[Any], object] | None = None,
+    split: Callable[[Any], object] | None = None,
+    idempotent: bool = False,
+    policy: Policy | None = None,
+) -> Any:
+    """Diagnose each failure of a function, sync or async, and try the cheapest thing that can help.
+
+    This declares the body safe to run again, unless it has started a tool that is neither idempotent nor in the
+    ledger; `idempotent=True` declares it safe even then. When nothing more can be tried, the caller gets the
+    original exception, and `ukemi.explain` gives its report.
+
+    `brief` names the argument that holds an agent's instruction, which ukemi may extend, narrow or split.
+    `check(value)` passes on None or True, and fails on False or a sentence that names the fault.
+    `fallbacks` take the same arguments. `narrow(brief)` returns a smaller brief, and `split(brief)` a list of them.
+    """
+    options: dict[str, Any] = {"brief": brief, "check": check, "fallbacks": fallbacks, "narrow": narrow, "split": split}
+    options |= {"idempotent": idempotent, "policy": policy}
+    if function is None:
+        return partial(recover, **options)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(recover(function.__func__, **options))
+    recipe = Recipe(function, **options)
+    return wraps(function)(_async_wrapper(recipe) if recipe.is_async else _sync_wrapper(recipe))
+
+
+def _sync_wrapper(recipe: Recipe) -> Function:
+    function = recipe.function
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        frame = _plain_frame(recipe)
+        if frame is None:
+            return _drive(_steps(recipe, args, kwargs))
+        token = running.set(frame)
+        try:
+            value = function(*args, **kwargs)
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            failed = (frame, error)
+        else:
+            if type(value) is CoroutineType:  # an async function behind a sync decorator, as the SDKs' are
+                return _adrive(_steps(recipe, args, kwargs, started=value))
+            return _succeeded(recipe, frame, value)
+        finally:
+            running.reset(token)
+        # Outside the handler, or each later failure would seem to be caused by this one.
+        return _drive(_steps(recipe, args, kwargs, failed=failed))
+
+    return wrapper
+
+
+def _async_wrapper(recipe: Recipe) -> Function:
+    function = recipe.function
+
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        frame = _plain_frame(recipe)
+        if frame is None:
+            return await _adrive(_steps(recipe, args, kwargs))
+        token = running.set(frame)
+        try:
+            value = await function(*args, **kwargs)
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            failed = (frame, error)
+        else:
+            return _succeeded(recipe, frame, value)
+        finally:
+            try:  # noqa: SIM105 - this is the healthy path
+                running.reset(token)
+            except ValueError:  # an abandoned coroutine is closed from another context
+                pass
+        return await _adrive(_steps(recipe, args, kwargs, failed=failed))
+
+    return wrapper
+
+
+def _plain_frame(recipe: Recipe) -> Frame | None:
+    """The first attempt's frame, or None if that attempt needs the loop."""
+    parent = running.get()
+    bounds = OUTERMOST if parent is None else parent.bounds
+    if not recipe.is_plain or bounds.deadline is not None or policies.limits_attempts(bounds, recipe.policy):
+        return None
+    return Frame(parent, bounds)
+
+
+def _succeeded(recipe: Recipe, frame: Frame, value: Any) -> Any:
+    if frame.parent is not None and frame.parent.troubled and not frame.troubled:
+        frame.parent.mark_success("agent")
+    if type(value) is Partial:
+        from ukemi._calls.agent.dispatch import report_partial
+
+        report_partial(recipe, frame, value)
+    frame.bounds.count_healthy()
+    return value
+
+
+def _steps(
+    recipe: Recipe,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    failed: tuple[Frame, Exception] | None = None,
+    started: Awaitable[Any] | None = None,
+) -> Steps[Any]:
+    from ukemi._calls.agent.dispatch import Dispatch
+    from ukemi._calls.loop import recovering
+
+    work = Dispatch(recipe, args, kwargs)
+    work.started, work.awaits = started, work.awaits or started is not None
+    return recovering(work, failed and (failed[0], work.failed(*failed)))
+
+
+def _drive(steps: Steps[Any]) -> Any:
+    from ukemi._calls.drivers import drive
+
+    return drive(steps)
+
+
+def _adrive(steps: Steps[Any]) -> Awaitable[Any]:
+    from ukemi._calls.drivers import adrive
+
+    return adrive(steps)

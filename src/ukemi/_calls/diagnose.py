@@ -1,0 +1,16 @@
+"""The pure diagnosis, handed the time and the user's own rules."""
+
+from __future__ import annotations
+
+from ukemi import _clock
+from ukemi._diagnosis import engine
+from ukemi._diagnosis.model import Diagnosis, Layer
+
+
+def diagnose(failure: object, *, layer: Layer | None = None) -> Diagnosis:
+    """Why `failure` happened, and the cheapest thing that can help.
+
+    It may be an exception, text, bytes, or a mapping with `text`, `status`, `headers` and `exception`. `layer` says
+    what failed, where you know. This never raises and never uses the network.
+    """
+    return engine.diagnose(failure, layer=layer, now=_clock.active.wall())

@@ -1,0 +1,170 @@
+"""The one loop: diagnose, decide, apply, record. Every surface runs it, sync and async."""
+
+from __future__ import annotations
+
+import random
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from ukemi import _clock
+from ukemi._calls import inner
+from ukemi._calls.admission import admit
+from ukemi._calls.advisor import has_advisor
+from ukemi._calls.control_flow import is_control_flow
+from ukemi._calls.diagnose import diagnose
+from ukemi._calls.frames import Frame, running
+from ukemi._calls.run import Run
+from ukemi._calls.work import Failure, Work
+from ukemi._cascade.decide import CREDENTIAL_CAUSES, Decision, Options, decide
+from ukemi._cascade.steps import Sleep, Steps
+from ukemi._diagnosis.redact import redact
+from ukemi.errors import RetryableError
+
+T = TypeVar("T")
+
+_WEAK = 0.6
+
+
+def recovering(work: Work[T], first: tuple[Frame, Failure] | None = None) -> Steps[T]:
+    """Run `work` until it succeeds or gives up. `first` is a failed attempt that was made outside the loop."""
+    run = Run(work)
+    outcome: T | Failure
+    if first is not None:
+        run.number, (run.frame, outcome) = 1, first
+    elif run.parent is not None and (limit := run.parent.limit_reached(work.layer)) is not None:
+        raise limit
+    else:
+        outcome = yield from _attempt(run, work)
+    while isinstance(outcome, Failure):
+        try:
+            spent = _diagnose(run, outcome)
+            if outcome.sent and outcome.found.confidence < _WEAK and has_advisor():
+                yield from _ask_advisor(outcome)
+            run.record_failure(outcome)
+        finally:
+            _release_probe(run)
+        decision = yield from _take_step(run, outcome, spent)
+        if decision.remedy == "escalate":
+            return work.give_up(run, _give_up(run, outcome, decision, spent))
+        if decision.delay:
+            run.waited += decision.delay
+            run.progress(decision.delay)
+            yield Sleep(decision.delay)
+        outcome = yield from _attempt(run, work)
+    run.record_success()
+    return outcome
+
+
+def fail_late(run: Run, failure: Failure, reason: str) -> None:
+    """Record the failure of a call that had seemed to succeed, such as a stream cut after its first words."""
+    failure.unsafe = reason
+    spent = _diagnose(run, failure)
+    run.record_failure(failure)
+    decision = Decision("escalate", reason)
+    run.record_step(failure, decision, None)
+    _give_up(run, failure, decision, spent)
+
+
+def _attempt(run: Run, work: Work[T]) -> Steps[T | Failure]:
+    if (refusal := (yield from admit(run))) is not None:
+        return refusal
+    run.number += 1
+    frame = run.frame = Frame(run.parent, run.bounds)
+    frame.number, frame.hint = run.number, run.hint
+    token = running.set(frame)
+    try:
+        work.prepare(run, frame)
+        return (yield from work.attempt(run))
+    except BaseException as error:
+        if not is_control_flow(error):
+            return Failure(error)
+        _release_probe(run)
+        raise
+    finally:
+        with suppress(ValueError):  # an abandoned coroutine is closed from another context
+            running.reset(token)
+
+
+def _release_probe(run: Run) -> None:
+    if run.probe is not None and run.lane.breaker is not None:
+        run.lane.breaker.release(run.probe)
+        run.probe = None
+
+
+def _diagnose(run: Run, failure: Failure) -> frozenset[str]:
+    """Complete `failure`, and return the remedies that are already used up."""
+    if failure.diagnosis is None:
+        evidence = failure.error if failure.evidence is None else failure.evidence
+        failure.diagnosis = diagnose(evidence, layer=None if run.work.layer == "agent" else run.work.layer)
+    if not failure.sent or run.frame is None:
+        return frozenset()
+    reading = inner.read(run.frame, failure.error, failure.diagnosis)
+    failure.diagnosis, failure.unsafe = reading.diagnosis, failure.unsafe or reading.unsafe
+    return reading.spent
+
+
+def _ask_advisor(failure: Failure) -> Steps[None]:
+    from ukemi._calls.second_opinion import second_opinion
+
+    if failure.found.cause != "policy":
+        evidence = failure.error if failure.evidence is None else failure.evidence
+        failure.diagnosis = yield from second_opinion(failure.found, evidence)
+
+
+def _take_step(run: Run, failure: Failure, spent: frozenset[str]) -> Steps[Decision]:
+    """Decide, and apply the decision. A repair that changes nothing is struck off, and the rest decided again."""
+    lanes, target = run.work.lanes, _next_target(run, failure)
+    remedies = set(run.work.remedies(run, failure) if failure.sent else ())
+    remedies |= {"retry"} if run.work.retries else set()
+    remedies |= {"fallback"} if target is not None else set()
+    breaker = run.lane.breaker
+    denied = breaker and breaker.denial(_clock.active.now(), run.policy)
+    options = Options(
+        remedies=frozenset(),
+        attempts_left=run.attempts_left,
+        target=run.target,
+        targets_left=0 if target is None else len(lanes) - target,
+        spent=spent,
+        unsafe=failure.unsafe,
+        target_down=not failure.sent or bool(denied and denied.why != "held" and run.usable_lanes_remain()),
+        time_left=run.bounds.time_left(),
+        tokens_left=run.bounds.tokens_left() if run.work.layer in ("model", "agent") else None,
+    )
+    while True:
+        options = replace(options, remedies=frozenset(remedies))
+        decision = decide(run.policy, run.past, failure.found, options, random.random())
+        change = None
+        if decision.remedy == "fallback" and target is not None:
+            run.record_step(failure, decision, f"moved to {lanes[target].name}")
+            run.target, run.waited = target, 0.0
+            break
+        if decision.remedy not in ("retry", "escalate"):
+            change = yield from run.work.apply(run, decision.remedy, failure)
+        if change or decision.remedy in ("retry", "escalate"):
+            run.record_step(failure, decision, change)
+            break
+        remedies.discard(decision.remedy)
+    if isinstance(failure.error, RetryableError) and failure.error.hint and change is None:
+        run.hint = redact(str(failure.error.hint))
+    return decision
+
+
+def _next_target(run: Run, failure: Failure) -> int | None:
+    barred = run.lane.credential if failure.found.cause in CREDENTIAL_CAUSES else None
+    later = range(run.target + 1, len(run.work.lanes))
+    return next((index for index in later if barred is None or run.work.lanes[index].credential != barred), None)
+
+
+def _give_up(run: Run, last: Failure, decision: Decision, spent: frozenset[str]) -> Failure:
+    """Record the end, and return the failure that the caller should hear of."""
+    failure = last
+    if last.found.cause in (*CREDENTIAL_CAUSES, "model_unavailable") and not last.unsafe:
+        # A broken fallback must not hide that an earlier target can work later.
+        moved_on = [each for each, step in zip(run.failures, run.past, strict=False) if step.remedy == "fallback"]
+        failure = next((each for each in moved_on if each.found.kind == "transient"), last)
+    spent |= {step.remedy for step in run.past} - {"fallback"}
+    if failure.found.kind in ("transient", "unknown") and run.work.retries and not failure.unsafe:
+        spent |= {"retry"}
+    run.record_giving_up(failure, decision.reason, spent)
+    return failure

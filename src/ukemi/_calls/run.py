@@ -1,0 +1,232 @@
+"""The state of one call in the loop, and the record of what happens to it."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from time import perf_counter
+from typing import Any, TypeVar
+
+from ukemi import _clock
+from ukemi._calls import explain
+from ukemi._calls.frames import OUTERMOST, Frame, Setback, running
+from ukemi._calls.policies import in_force
+from ukemi._calls.work import Failure, Lane, Work
+from ukemi._cascade.breaker import Probe
+from ukemi._cascade.decide import CREDENTIAL_CAUSES, Decision, Taken
+from ukemi._cascade.events import Event
+from ukemi._cascade.report import Report, ReportEntry, extend
+from ukemi._diagnosis.redact import redact
+from ukemi._observe import bus
+
+E = TypeVar("E", bound=BaseException)
+
+_LONGEST_TEXT = 2000
+
+
+class Run:
+    target = 0
+    number = 0  # attempts begun
+    hint: str | None = None  # for the next attempt
+    frame: Frame | None = None  # of the latest attempt
+    probe: Probe | None = None
+    waited = 0.0  # on this target
+    past: tuple[Taken, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    setback: Setback | None = None  # once it has given up
+    _first_failure_at = 0.0
+    _last_decision: Decision | None = None
+
+    def __init__(self, work: Work[Any]) -> None:
+        self.work = work
+        self.parent = running.get()
+        bounds = OUTERMOST if self.parent is None else self.parent.bounds
+        self.policy = in_force(bounds, work.policy)
+        self.bounds = bounds.within(self.policy.deadline, self.policy.tokens)
+
+    @cached_property
+    def report(self) -> Report:
+        return Report(id=os.urandom(6).hex(), call=self.work.name)
+
+    @property
+    def lane(self) -> Lane:
+        return self.work.lanes[self.target]
+
+    @property
+    def attempts_left(self) -> int:
+        return max(self.policy.total_attempts - self.number, 0)
+
+    def usable_lanes_remain(self) -> bool:
+        now = _clock.active.now()
+        later = self.work.lanes[self.target + 1 :]
+        return any(lane.breaker is None or lane.breaker.denial(now, self.policy) is None for lane in later)
+
+    def time_for_attempt(self) -> float | None:
+        """The seconds that this attempt may take. Half is kept back for a fallback, in case this target hangs."""
+        left = self.bounds.time_left()
+        return left / 2 if left is not None and self.usable_lanes_remain() else left
+
+    def progress(self, busy_for: float = 0.0) -> None:
+        """Tell the enclosing task's watchdog that this call is alive, and for how long it may now be silent."""
+        if self.bounds.task is not None:
+            self.bounds.task.progress(busy_for)
+
+    def repaired(self, change: str) -> None:
+        """Record a change that took no failed attempt: a fence removed, or a remembered lesson applied."""
+        change = _clean(change)
+        self._enter(result="repaired", change=change)
+        self.emit("repaired", change, tier=2, change=change)
+
+    def partly_done(self, gap: str) -> None:
+        self.report.outcome = "partial"
+        self._enter(result="partial", change=_clean(gap))
+        self.emit("partial", f"only partly done: {gap}")
+
+    def attach(self, error: E) -> E:
+        """After giving up: put the report on an exception that the work has made since."""
+        if self.setback is not None:
+            explain.attach(error, self.setback)
+        return error
+
+    def record_failure(self, failure: Failure) -> None:
+        found = failure.found
+        if not self.failures:
+            self._first_failure_at = _clock.active.now()
+        self.failures += (failure,)
+        seconds = perf_counter() - self.frame.began if self.frame and failure.sent else 0.0
+        details: dict[str, Any] = {"diagnosis": found.to_dict(), "hint": self._hint_given(), "sent": failure.sent}
+        self.emit("error_occurred", found.root_cause, seconds=seconds, **details)
+        if failure.sent and self.lane.breaker is not None:
+            self._tell_breaker(failure)
+
+    def record_step(self, failure: Failure, decision: Decision, change: str | None) -> None:
+        change, reason = change and _clean(change), _clean(decision.reason)
+        attempts_left = self._attempts_after(decision)
+        self._enter(
+            attempts_left=attempts_left,
+            result="failed" if failure.sent else "not_sent",
+            diagnosis=failure.found,
+            hint=self._hint_given() if failure.sent else None,
+            next_step=decision.remedy,
+            reason=reason,
+            change=change,
+            delay_s=round(decision.delay, 3),
+        )
+        if decision.remedy == "escalate":
+            return
+        self.past += (Taken(self.target, decision.remedy),)
+        self._last_decision = decision
+        step = decision.remedy + (f" in {decision.delay:.1f} s" if decision.delay else "")
+        self.emit(
+            "recovery_attempted",
+            f"{failure.found.root_cause} Next: {step} ({change or reason}).",
+            tier=decision.tier,
+            step=decision.remedy,
+            reason=reason,
+            change=change,
+            delay_s=decision.delay,
+            attempts_left=attempts_left,
+        )
+
+    def record_success(self) -> None:
+        breaker, parent = self.lane.breaker, self.parent
+        if breaker is not None and breaker.succeeded(self.probe):
+            self.emit("breaker_closed", f"{self.lane.name} works again")
+        self.probe = None
+        if parent is not None:
+            # An agent that swallowed an inner failure has resolved nothing.
+            if self.work.layer != "agent" or self.frame is None or self.frame.unresolved is None:
+                parent.mark_success(self.work.layer)
+            self.progress()
+        if self._last_decision is None or self.frame is None:
+            self.bounds.count_healthy()
+            return
+        if parent is not None and self.work.layer == "agent":
+            parent.mark_handled(since=self.frame.began)
+        if self.report.outcome != "partial":
+            self.report.outcome = "recovered"
+            self._enter(result="succeeded", hint=self._hint_given())
+        seconds = _clock.active.now() - self._first_failure_at
+        step = self._last_decision
+        self.emit("recovery_succeeded", f"recovered by {step.remedy}", tier=step.tier, seconds=seconds)
+
+    def record_giving_up(self, failure: Failure, reason: str, spent: frozenset[str]) -> None:
+        """Mark the enclosing attempts and the exception, so that no outer layer spends the same budget again."""
+        found = failure.found
+        self.report.outcome, self.report.diagnosis = "escalated", found
+        sent = any(each.sent for each in self.failures)
+        self.setback = Setback(found, failure.error, self.work.layer, spent, self.report, sent, perf_counter())
+        if failure.error is not None:
+            self.attach(failure.error)
+        if self.parent is not None:
+            self.parent.mark_setback(self.setback)
+            self.progress()
+        details = {"action": found.action, "reason": _clean(reason), "nested": self._is_nested()}
+        self.emit("escalated", f"{found.root_cause} Giving up: {reason}.", tier=4, code=found.error_code, **details)
+
+    def emit(self, name: str, message: str, *, tier: int | None = None, code: str | None = None, **data: Any) -> None:
+        task = self.bounds.task
+        bus.emit(
+            Event(
+                name=name,
+                at=_clock.active.wall(),
+                run_id=self.report.id,
+                message=_clean(f"{self.work.name}: {message}"),
+                call=self.work.name,
+                workspace=self.bounds.workspace,
+                task_id=task.id if task else None,
+                target=redact(self.lane.name),
+                attempt=self.number,
+                error_code=code or (self.failures[-1].found.error_code if self.failures else None),
+                tier=tier,
+                data={"layer": self.work.layer} | data,
+            )
+        )
+
+    def _tell_breaker(self, failure: Failure) -> None:
+        lane, found, now = self.lane, failure.found, _clock.active.now()
+        assert lane.breaker is not None
+        probe, self.probe = self.probe, None
+        counts = failure.counts
+        if counts is None:
+            counts = found.cause == "model_unavailable" or (found.kind == "transient" and found.cause != "empty_output")
+        if found.cause in CREDENTIAL_CAUSES and lane.credential is not None and failure.counts is not False:
+            if lane.breaker.trip("benched", now, failure):
+                self.emit("target_benched", f"{lane.name} is benched: {found.root_cause}")
+        elif counts and found.wait_s:
+            lane.breaker.hold(now + found.wait_s, failure)
+        elif counts and lane.breaker.failed(probe, now, self.policy, failure):
+            self.emit("breaker_opened", f"{lane.name} keeps failing, so its breaker is open")
+        lane.breaker.release(probe)
+
+    def _enter(self, **fields: Any) -> None:
+        entry = ReportEntry(
+            call=self.work.name,
+            number=self.number + (fields["result"] == "not_sent"),
+            target=redact(self.lane.name),
+            **fields,
+        )
+        inner: tuple[ReportEntry, ...] = ()
+        if self.frame is not None:
+            inner, self.frame.entries = self.frame.entries, ()
+        extend(self.report, [*inner, entry])
+        if self.parent is not None:
+            self.parent.tell(entry)
+
+    def _attempts_after(self, decision: Decision) -> int:
+        """How many more the call gets, here and on later targets, if it keeps failing in this way."""
+        if decision.remedy == "escalate":
+            return 0
+        each, uses = self.policy.attempts, self.past.count(Taken(self.target, decision.remedy))
+        here = 0 if decision.remedy == "fallback" else max(each - 1 - uses, 1)
+        return min(self.attempts_left, here + each * (len(self.work.lanes) - self.target - 1))
+
+    def _hint_given(self) -> str | None:
+        return _clean(self.frame.hint) if self.frame and self.frame.hint else None
+
+    def _is_nested(self) -> bool:
+        return self.parent is not None and any(frame.report is None for frame in self.parent.outward())
+
+
+def _clean(text: str) -> str:
+    return redact(str(text)[: 2 * _LONGEST_TEXT])[:_LONGEST_TEXT]

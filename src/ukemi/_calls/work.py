@@ -1,0 +1,78 @@
+"""What a surface gives the loop: its targets, how to make one attempt, and which remedies it can apply."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ukemi._cascade.breaker import Breaker
+from ukemi._cascade.steps import Steps
+from ukemi._diagnosis.model import Diagnosis, Layer
+from ukemi.errors import FatalError
+
+if TYPE_CHECKING:
+    from ukemi._calls.frames import Frame
+    from ukemi._calls.run import Run
+    from ukemi._cascade.policy import Policy
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """One target as the loop sees it. Only a lane with a `credential`, a digest of the key, can be benched."""
+
+    name: str
+    breaker: Breaker | None = None
+    credential: str | None = None
+
+
+@dataclass(slots=True)
+class Failure:
+    """A failed attempt. The loop diagnoses `evidence`, or else `error`, unless `diagnosis` is given."""
+
+    error: BaseException | None = None
+    diagnosis: Diagnosis | None = None
+    evidence: object = None
+    value: Any = None  # whatever the work wants back in `apply` or `give_up`, such as the response
+    unsafe: str | None = None  # why nothing may run again: "the tool may have had an effect"
+    counts: bool | None = None  # against the breaker; None leaves it to the diagnosis
+    sent: bool = True  # False: a breaker or a limit refused the attempt. A breaker's is a copy of its cause
+
+    @property
+    def found(self) -> Diagnosis:
+        """The diagnosis, which the loop has made before any work sees the failure."""
+        assert self.diagnosis is not None
+        return self.diagnosis
+
+
+class Work(ABC, Generic[T]):
+    """One call. An instance serves one run of the loop, so it may keep that call's state."""
+
+    name: str
+    layer: Layer
+    lanes: Sequence[Lane]
+    policy: Policy | None = None  # the one given in code
+    retries = True  # False: a plain repeat is never wanted, so the call does not wait for a probe either
+
+    @abstractmethod
+    def attempt(self, run: Run) -> Steps[T | Failure]:
+        """Try `run.lane` once, with `run.hint`. An exception is a failure too, unless it is control flow."""
+
+    def prepare(self, run: Run, frame: Frame) -> None:
+        """Describe the attempt that is about to run in `frame`."""
+
+    def remedies(self, run: Run, failure: Failure) -> Collection[str]:
+        """What `apply` could try for this failure, besides retry and fallback. See `decide.REMEDIES`."""
+        return ()
+
+    def apply(self, run: Run, remedy: str, failure: Failure) -> Steps[str | None]:
+        """Change the next attempt, and say how in a few words. None means that nothing could be changed."""
+        yield from ()
+        return None
+
+    def give_up(self, run: Run, failure: Failure) -> T:
+        """Raise or return what the caller gets. `failure.error` already carries `run.report`."""
+        raise failure.error or run.attach(FatalError(failure.found.root_cause))

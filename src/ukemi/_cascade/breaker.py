@@ -1,0 +1,159 @@
+"""What is known about one target's health, shared by all its callers.
+
+    closed --(an unusual streak of failures)--> open    --(a success)--> closed
+    any    --(a bad key, no credit)-----------> benched --(a probe succeeds)--> closed
+
+An open or benched breaker lets one probe through at a time, which is the half-open state. A stated wait holds back
+every caller in any state. The time is always handed in.
+"""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from ukemi._cascade.policy import Policy
+
+_ORDINARY = 0.001  # a streak at least this likely, at the target's earlier failure rate, is no outage
+_LONGEST_ORDINARY_STREAK = 20
+_REMEMBERED_CALLS = 200
+_PROBE_LOST_AFTER = 30.0  # doubles with each lost probe, so that a slow but healthy target closes in the end
+
+
+class Probe:
+    """The right to test a target that is down. Its result counts only while it is the newest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Denied:
+    why: Literal["held", "open", "benched", "probing"]
+    seconds: float  # until asking again can get another answer
+    cause: Any  # the failure that led to this
+    probe: Probe | None = None  # the one that is out
+
+
+class Breaker:
+    """While `calm`, a healthy call need only add one to `successes`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.reset()
+
+    def reset(self) -> None:
+        self.calm = True
+        self.successes = 0  # since the last failure
+        self.state: Literal["closed", "open", "benched"] = "closed"
+        self.cause: Any = None
+        self._streak = 0
+        self._calls = self._failures = 0.0  # before the streak, outages left out
+        self._failed_at = 0.0
+        self._held_until = 0.0
+        self._held_by: Any = None
+        self._probe: Probe | None = None
+        self._probe_began = 0.0
+        self._probe_lost_after = _PROBE_LOST_AFTER
+
+    def admit(self, now: float, policy: Policy, *, last: bool) -> Probe | Denied | None:
+        """None lets an ordinary call through. `last` says that the caller has no other usable target."""
+        if self.calm:
+            return None
+        with self._lock:
+            denied = self.denial(now, policy, last=last)
+            if denied is not None:
+                return denied
+            if self.state == "closed":
+                self.calm, self._held_by = True, None
+                return None
+            if self._probe is not None:
+                self._probe_lost_after *= 2
+            self._probe, self._probe_began = Probe(), now
+            return self._probe
+
+    def denial(self, now: float, policy: Policy, *, last: bool = False) -> Denied | None:
+        """What stands in a call's way, without taking the probe."""
+        if now < self._held_until:
+            return Denied("held", self._held_until - now, self._held_by)
+        if self.state == "closed":
+            return None
+        if self._probe is not None:
+            seconds = self._probe_began + self._probe_lost_after - now
+            return Denied("probing", seconds, self.cause, self._probe) if seconds > 0 else None
+        pause = policy.probe_interval if last and self.state == "open" else policy.breaker_cooldown
+        seconds = self._failed_at + min(pause, policy.breaker_cooldown) - now
+        return Denied(self.state, seconds, self.cause) if seconds > 0 else None
+
+    def succeeded(self, probe: Probe | None) -> bool:
+        """True if this closed the breaker."""
+        self.successes += 1
+        if self.calm:
+            return False
+        with self._lock:
+            # An answer to a request from before a bench says nothing about the credit that is left now.
+            proves = probe is self._probe if probe else self.state == "open"
+            if proves:
+                self._close()
+            return proves
+
+    def failed(self, probe: Probe | None, now: float, policy: Policy, cause: object) -> bool:
+        """Count a failure that points at the target. True if this opened the breaker."""
+        with self._lock:
+            if self.state != "closed":
+                if probe is not None and probe is self._probe:
+                    self._go_down("open", now, cause)
+                return False
+            if probe is not None:
+                return False
+            self._end_streak_if_broken()
+            self._streak += 1
+            if self._streak < policy.breaker_failures or self._streak_is_ordinary():
+                return False
+            self._go_down("open", now, cause)
+            return True
+
+    def trip(self, state: Literal["open", "benched"], now: float, cause: object) -> bool:
+        """Take the target out of use at once. True if that is news."""
+        with self._lock:
+            news = self.state != state
+            self._go_down(state, now, cause)
+            return news
+
+    def hold(self, until: float, cause: object) -> None:
+        with self._lock:
+            if until > self._held_until:
+                self.calm, self._held_until, self._held_by = False, until, cause
+
+    def release(self, probe: Probe | None) -> None:
+        """A call has ended with no word on the target's health: it was cancelled, or the fault was the caller's."""
+        if probe is not None:
+            with self._lock:
+                if probe is self._probe:
+                    self._probe = None
+
+    def lift(self) -> None:
+        """A person says that the cause is mended."""
+        with self._lock:
+            self._held_until = 0.0
+            self._close()
+
+    def _close(self) -> None:
+        self.state, self.cause, self._probe, self._streak = "closed", None, None, 0
+        self._probe_lost_after = _PROBE_LOST_AFTER
+
+    def _go_down(self, state: Literal["open", "benched"], now: float, cause: object) -> None:
+        self.calm, self.state, self.cause, self._failed_at, self._probe = False, state, cause, now, None
+
+    def _end_streak_if_broken(self) -> None:
+        successes, self.successes = self.successes, 0
+        if successes:
+            self._calls += successes + self._streak
+            self._failures += self._streak
+            self._streak = 0
+            kept = min(1.0, _REMEMBERED_CALLS / self._calls)
+            self._calls *= kept
+            self._failures *= kept
+
+    def _streak_is_ordinary(self) -> bool:
+        rate = self._failures / self._calls if self._calls else 0.0
+        return self._streak < _LONGEST_ORDINARY_STREAK and rate**self._streak >= _ORDINARY

@@ -1,0 +1,205 @@
+"""The next step after a failure: a pure function of the policy, the past, the diagnosis and what is at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ukemi._cascade.policy import DEFAULT_CONFIDENCE, Policy, highest_severity
+from ukemi._diagnosis.model import Diagnosis
+
+CREDENTIAL_CAUSES = frozenset({"auth", "quota"})
+LONGEST_BACKOFF = 60
+JITTER = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Remedy:
+    tier: int
+    reason: str
+    most: int | None = None  # uses on one target; None leaves it to `Policy.attempts`
+    once_a_call: bool = False  # `most` counts over all targets
+    is_repair: bool = False  # `Policy.repairs` has to name it
+
+
+REMEDIES = {
+    "retry": Remedy(1, "the same call can work later"),
+    "install": Remedy(2, "a dependency is missing", most=2),
+    "mend": Remedy(2, "the request can be mended", most=6, is_repair=True),
+    "fix": Remedy(2, "the code has to change"),
+    "reask": Remedy(2, "a hint can mend the answer", is_repair=True),
+    "compact": Remedy(3, "a smaller request can fit", most=4, is_repair=True),
+    "narrow": Remedy(3, "a narrower brief can be done", most=1, once_a_call=True, is_repair=True),
+    "fallback": Remedy(3, "another target can do it"),
+    "split": Remedy(3, "smaller steps can be done", most=1, once_a_call=True, is_repair=True),
+    "escalate": Remedy(4, "nothing that ukemi can change here would help"),
+}
+# A failure enters at its own tier.
+_BY_KIND = {
+    "transient": ("retry", "fallback"),
+    "fixable": ("install", "mend", "fix", "reask", "fallback"),
+    "capability": ("compact", "narrow", "fallback", "split"),
+    "blocking": ("fallback",),
+    "unknown": ("retry", "fix", "fallback"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Taken:
+    """A step that this call has already taken."""
+
+    target: int
+    remedy: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    """What is at hand after a failure."""
+
+    remedies: frozenset[str]  # "fallback" only if a next target exists, with other credentials where that matters
+    attempts_left: int
+    target: int = 0
+    targets_left: int = 0
+    spent: frozenset[str] = frozenset()  # what an inner layer, or the other side, has used up
+    unsafe: str | None = None  # why nothing may run again
+    target_down: bool = False
+    time_left: float | None = None
+    tokens_left: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    remedy: str
+    reason: str
+    delay: float = 0.0
+
+    @property
+    def tier(self) -> int:
+        return REMEDIES[self.remedy].tier
+
+
+def decide(policy: Policy, past: Sequence[Taken], diagnosis: Diagnosis, options: Options, dice: float) -> Decision:
+    """`dice`, from 0 to 1, sets the jitter."""
+    if final := _why_final(policy, diagnosis, options):
+        return Decision("escalate", final)
+    obstacles = []
+    for remedy in _candidates(policy, diagnosis):
+        if remedy not in options.remedies:
+            continue
+        rule = REMEDIES[remedy]
+        uses = sum(step.remedy == remedy and (rule.once_a_call or step.target == options.target) for step in past)
+        delay = _delay(policy, diagnosis, uses, dice) if remedy == "retry" else 0.0
+        obstacle = _obstacle(remedy, uses, policy, diagnosis, options)
+        if obstacle is None and remedy == "retry":
+            obstacle = _obstacle_to_waiting(delay, policy, diagnosis, options)
+        if obstacle is None:
+            return Decision(remedy, obstacles[-1] if obstacles else _reason(remedy, diagnosis), delay)
+        obstacles.append(obstacle)
+    if diagnosis.kind == "blocking":
+        return Decision("escalate", "a person has to act")
+    return Decision("escalate", obstacles[0] if obstacles else REMEDIES["escalate"].reason)
+
+
+def backoff(retries: int) -> int:
+    """The wait after `retries` earlier retries, before jitter."""
+    return min(1 << min(retries, 10), LONGEST_BACKOFF)
+
+
+def forbids_retry(policy: Policy, diagnosis: Diagnosis) -> str | None:
+    """Why the severity rules leave this failure to a person, if they do."""
+    if diagnosis.severity > highest_severity(policy, diagnosis.error_code):
+        return f"the policy does not retry {diagnosis.error_code} at severity {diagnosis.severity}"
+    return None
+
+
+def _why_final(policy: Policy, diagnosis: Diagnosis, options: Options) -> str | None:
+    if diagnosis.cause == "policy":
+        return "a refusal is final"
+    if diagnosis.cause == "limit":
+        return "a limit that you set was reached"
+    if diagnosis.kind == "blocking" and diagnosis.cause not in CREDENTIAL_CAUSES:
+        return "a person has to act"
+    if options.unsafe:
+        return options.unsafe
+    if options.time_left is not None and options.time_left <= 0:
+        return "the deadline has passed"
+    if options.tokens_left is not None and options.tokens_left <= 0:
+        return "the token limit is used up"
+    if options.attempts_left <= 0:
+        return f"the call's limit of {policy.total_attempts} attempts is reached"
+    return None
+
+
+def _candidates(policy: Policy, diagnosis: Diagnosis) -> Sequence[str]:
+    if diagnosis.kind == "capability":
+        for condition, order in policy.substitutions.items():
+            if condition in (diagnosis.cause, diagnosis.error_code.rpartition(".")[2].lower()):
+                return order
+    return _BY_KIND[diagnosis.kind]
+
+
+def _obstacle(remedy: str, uses: int, policy: Policy, diagnosis: Diagnosis, options: Options) -> str | None:
+    if remedy == "fallback":
+        return None
+    if REMEDIES[remedy].is_repair and remedy not in policy.repairs:
+        return f"the policy does not allow the repair '{remedy}'"
+    if remedy in options.spent:
+        return "an inner layer has already tried this, or the other side asks for no retry"
+    if remedy in ("retry", "reask") and (forbidden := forbids_retry(policy, diagnosis)):
+        return forbidden
+    if remedy == "retry" and _is_weak(policy, diagnosis) and policy.confidence > DEFAULT_CONFIDENCE:
+        return f"confidence {diagnosis.confidence:.2f} is below the {policy.confidence:.2f} that a retry needs"
+    if uses >= _most(remedy, policy, diagnosis):
+        return _used_up(remedy, uses)
+    if options.attempts_left <= options.targets_left and "fallback" in options.remedies:
+        return "the attempts that remain are kept for the other targets"
+    return None
+
+
+def _obstacle_to_waiting(delay: float, policy: Policy, diagnosis: Diagnosis, options: Options) -> str | None:
+    if diagnosis.wait_s is not None and diagnosis.wait_s > policy.max_wait:
+        return f"the stated wait of {diagnosis.wait_s:.0f} s is beyond the limit of {policy.max_wait:g} s"
+    if options.time_left is not None and delay >= options.time_left:
+        return f"a wait of {delay:.1f} s would pass the deadline"
+    if options.target_down:
+        return "this target is down"
+    if options.time_left is not None and diagnosis.cause == "timeout" and "fallback" in options.remedies:
+        return "the time that remains is kept for the next target"
+    return None
+
+
+def _is_weak(policy: Policy, diagnosis: Diagnosis) -> bool:
+    return diagnosis.kind == "unknown" or diagnosis.confidence < policy.confidence
+
+
+def _most(remedy: str, policy: Policy, diagnosis: Diagnosis) -> int:
+    again = policy.attempts - 1
+    if remedy == "retry" and (_is_weak(policy, diagnosis) or diagnosis.cause == "empty_output"):
+        return min(1, again)
+    if remedy == "reask":
+        return min(2, again)
+    return REMEDIES[remedy].most or again
+
+
+def _used_up(remedy: str, uses: int) -> str:
+    if uses == 0:
+        return "the policy allows one attempt"
+    if remedy in ("retry", "reask", "fix"):
+        return f"{uses + 1} attempts on this target have failed"
+    return f"'{remedy}' did not help"
+
+
+def _delay(policy: Policy, diagnosis: Diagnosis, retries: int, dice: float) -> float:
+    if diagnosis.wait_s is not None:
+        return max(diagnosis.wait_s, 0.0)
+    return 0.0 if policy.backoff == "immediate" else backoff(retries) * (1 + JITTER * dice)
+
+
+def _reason(remedy: str, diagnosis: Diagnosis) -> str:
+    if remedy == "retry" and diagnosis.wait_s is not None:
+        return "the other side asked for this wait"
+    if remedy == "retry" and diagnosis.kind == "unknown":
+        return "the cause is unknown, and one repeat is safe"
+    if remedy == "fallback" and diagnosis.kind == "blocking":
+        return "these credentials cannot be used"
+    return REMEDIES[remedy].reason

@@ -1,0 +1,134 @@
+"""The story of a recovery, as text, Markdown and JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ukemi._diagnosis.model import Diagnosis
+
+MOST_ENTRIES = 500
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#~&!]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+_LONGEST_SHOWN = 400
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReportEntry:
+    """One attempt of one call, and the step that followed it. A `repaired` entry is a change made with no failure."""
+
+    call: str
+    number: int
+    target: str
+    result: Literal["succeeded", "failed", "not_sent", "repaired", "partial"]
+    diagnosis: Diagnosis | None = None
+    hint: str | None = None  # what this attempt was given
+    next_step: str | None = None
+    reason: str | None = None
+    change: str | None = None
+    delay_s: float = 0.0
+    attempts_left: int = 0  # on this target and later ones
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in self.__slots__}
+        return fields | {"diagnosis": self.diagnosis and self.diagnosis.to_dict()}
+
+
+@dataclass(kw_only=True)
+class Report:
+    """Each attempt, those of inner calls included, and what to do next. It holds no secrets."""
+
+    id: str
+    call: str
+    outcome: Literal["succeeded", "recovered", "partial", "escalated"] = "succeeded"
+    attempts: list[ReportEntry] = field(default_factory=list)
+    omitted: int = 0  # the oldest entries, past `MOST_ENTRIES`
+    diagnosis: Diagnosis | None = None  # of the failure that was escalated
+
+    @property
+    def action(self) -> str | None:
+        """What a person should do next."""
+        return self.diagnosis.action if self.diagnosis else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "call": self.call,
+            "outcome": self.outcome,
+            "attempts": [entry.to_dict() for entry in self.attempts],
+            "omitted": self.omitted,
+            "diagnosis": self.diagnosis and self.diagnosis.to_dict(),
+            "action": self.action,
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def to_text(self) -> str:
+        lines = [f"ukemi: {_line(self._headline())}"]
+        for entry in self.attempts:
+            heading, *details = (_line(text) for text in self._describe(entry))
+            lines += [f"  {heading}", *(f"      {detail}" for detail in details)]
+        if self.action:
+            lines.append(f"  What to do: {_line(self.action)}")
+        return "\n".join(lines)
+
+    def to_markdown(self) -> str:
+        lines = [f"**{markdown_text(self._headline())}**", ""]
+        for entry in self.attempts:
+            heading, *details = (markdown_text(text) for text in self._describe(entry))
+            lines += [f"- {heading}", *(f"  - {detail}" for detail in details)]
+        if self.action:
+            lines += ["", f"**What to do:** {markdown_text(self.action)}"]
+        return "\n".join(lines)
+
+    __str__ = to_text
+
+    def _headline(self) -> str:
+        verdict = {"escalated": "needs a person", "partial": "was partly done"}.get(self.outcome, self.outcome)
+        remarks = [self.id and f"run {self.id}", self.omitted and f"{self.omitted} earlier entries left out"]
+        remark = ", ".join(remark for remark in remarks if remark)
+        return f"{self.call} {verdict}" + (f" ({remark})" if remark else "")
+
+    def _describe(self, entry: ReportEntry) -> list[str]:
+        where = "".join(
+            [
+                f" of {entry.call}" if entry.call != self.call else "",
+                f" on {entry.target}" if entry.target and entry.target != entry.call else "",
+            ]
+        )
+        found = entry.diagnosis
+        lines = [f"Attempt {entry.number}{where}: {entry.result.replace('_', ' ')}"]
+        if found:
+            lines[0] += f", {found.error_code} ({found.kind})"
+            lines.append(found.root_cause)
+        if entry.hint:
+            lines.append(f"Hint given: {entry.hint}")
+        if entry.next_step:
+            wait = f" in {entry.delay_s:.1f} s" if entry.delay_s else ""
+            left = "" if entry.next_step == "escalate" else f"; attempts left: {entry.attempts_left}"
+            lines.append(f"Next: {entry.next_step}{wait}, because {entry.reason}{left}")
+        if entry.change:
+            lines.append(f"{'Gap' if entry.result == 'partial' else 'Change'}: {entry.change}")
+        return lines
+
+
+def extend(report: Report, entries: Iterable[ReportEntry]) -> None:
+    report.attempts.extend(entries)
+    if (excess := len(report.attempts) - MOST_ENTRIES) > 0:
+        del report.attempts[:excess]
+        report.omitted += excess
+
+
+def markdown_text(text: str) -> str:
+    """One line of text that stays text in Markdown: no markup, no links and no mentions."""
+    escaped = _MARKUP.sub(r"\\\g<0>", _line(text))
+    return escaped.replace("@", "@\u200b").replace("://", ":\u200b//").replace("www.", "www\u200b.")
+
+
+def _line(text: str) -> str:
+    text = _CONTROL.sub(" ", text)
+    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"

@@ -1,0 +1,53 @@
+"""Calls are counted, not stored. Each workspace has a tally that costs one C call to advance."""
+
+from __future__ import annotations
+
+import os
+import threading
+from itertools import count
+
+_lock = threading.Lock()
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.add = count().__next__
+        self._reads = 0  # reading advances the counter too
+        self.drained = 0
+
+    def total(self) -> int:
+        with _lock:
+            self._reads += 1
+            return self.add() - self._reads + 1
+
+
+_tallies: dict[str, Tally] = {}
+
+
+def healthy(workspace: str) -> Tally:
+    """The tally of calls that ended well with no failed attempt."""
+    return _tallies.get(workspace) or _tallies.setdefault(workspace, Tally())
+
+
+def totals() -> dict[str, int]:
+    return {workspace: tally.total() for workspace, tally in list(_tallies.items())}
+
+
+def drain() -> dict[str, int]:
+    """The healthy calls of each workspace since the last drain."""
+    fresh = {}
+    for workspace, total in totals().items():
+        tally = _tallies[workspace]
+        if total > tally.drained:
+            fresh[workspace], tally.drained = total - tally.drained, total
+    return fresh
+
+
+def _leave_to_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+    drain()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
