@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import getpass
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -20,6 +23,27 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def printable(text: object) -> str:
     """Text from errors stays text: it cannot move the cursor or retitle the terminal."""
     return _CONTROL.sub("\ufffd", str(text))
+
+
+def moment(at: float | None) -> str:
+    """A stored time, as local time."""
+    return "" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """One a line, after its label. Those that are None or empty are left out."""
+    shown = {label: value for label, value in fields.items() if value not in (None, "")}
+    width = max(map(len, shown), default=0) + 2
+    for label, value in shown.items():
+        print(label.ljust(width) + printable(value).replace("\n", "\n" + " " * width))
+
+
+def person() -> str:
+    """Who is at the keyboard, for the record of a decision."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user can have no name
+        return f"user {os.getuid()}"
 
 
 def print_json(value: object) -> None:
