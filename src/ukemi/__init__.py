@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from ukemi._calls.configure import configure as configure
     from ukemi._calls.diagnose import diagnose as diagnose
     from ukemi._calls.explain import explain as explain
+    from ukemi._calls.model.target import Target as Target
     from ukemi._calls.scope import Attempt as Attempt
     from ukemi._calls.scope import Scope as Scope
     from ukemi._calls.scope import current as current
     from ukemi._calls.scope import scope as scope
+    from ukemi._calls.sdk.wrap import wrap as wrap
     from ukemi._cascade.events import Event as Event
     from ukemi._cascade.partial import Partial as Partial
     from ukemi._cascade.policy import Policy as Policy
@@ -31,12 +33,14 @@ _HOMES = {
     "Report": "_cascade.report",
     "ReportEntry": "_cascade.report",
     "Scope": "_calls.scope",
+    "Target": "_calls.model.target",
     "configure": "_calls.configure",
     "current": "_calls.scope",
     "diagnose": "_calls.diagnose",
     "explain": "_calls.explain",
     "recover": "_calls.agent.recover",
     "scope": "_calls.scope",
+    "wrap": "_calls.sdk.wrap",
 }
 _MODULES = ("errors", "integrations", "testing")
 

@@ -32,7 +32,7 @@ def recovering(work: Work[T], first: tuple[Frame, Failure] | None = None) -> Ste
     outcome: T | Failure
     if first is not None:
         run.number, (run.frame, outcome) = 1, first
-    elif run.parent is not None and (limit := run.parent.limit_reached(work.layer)) is not None:
+    elif run.parent is not None and (limit := run.parent.limit_reached(work.layer if work.is_turn else "")) is not None:
         raise limit
     else:
         outcome = yield from _attempt(run, work)

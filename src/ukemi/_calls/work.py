@@ -55,6 +55,7 @@ class Work(ABC, Generic[T]):
     layer: Layer
     lanes: Sequence[Lane]
     policy: Policy | None = None  # the one given in code
+    is_turn = True  # False: a request to a model's provider that is no turn of an agent, such as an embedding
     retries = True  # False: a plain repeat is never wanted, so the call does not wait for a probe either
 
     @abstractmethod

@@ -90,7 +90,8 @@ class Chat(Wire):
             if delta.get("refusal"):
                 progress.refused = True
             if reason := choice.get("finish_reason"):
-                progress.stop = _STOPS.get(reason, "done")
+                progress.choices -= 1
+                progress.stop = _STOPS.get(reason, "done") if progress.choices <= 0 else None
 
     def error_body(self, message: str, code: str) -> Json:
         return {"error": {"message": message, "type": code, "param": None, "code": code}}

@@ -102,7 +102,7 @@ def _drop(
     if size(items) <= budget:
         return
     users = [place for place, entry in enumerate(entries) if entry.role == "user"]
-    kept = {*users[:1], *users[-1:], *(place for place, entry in enumerate(entries) if entry.role == "system")}
+    kept = {0, *users[:1], *users[-1:], *(place for place, entry in enumerate(entries) if entry.role == "system")}
     room = int(budget * _MARKER_SHARE)
     result.summary_room = 0 if summary is None else room
     excess = _excess(items, budget - room - result.summary_room - len(_MARKER) - 2 * _ITEM_SIZE)

@@ -42,7 +42,7 @@ class Change(NamedTuple):
             return body
         value = body[name]
         if self.most is not None:
-            return {**body, name: self.most} if isinstance(value, int) and value > self.most else body
+            return with_cap(body, name, self.most) if isinstance(value, int) and value > self.most else body
         if self.only not in (None, repr(value)):
             return body
         if inner:
@@ -53,6 +53,14 @@ class Change(NamedTuple):
             return body
         rest = {key: part for key, part in body.items() if key != name}
         return {self.renamed: value, **rest} if self.renamed else rest
+
+
+def with_cap(body: Json, name: str, cap: int) -> Json:
+    """A budget for thinking is part of the output, and has to stay below its cap."""
+    thinking = body.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("budget_tokens", 0) >= cap:
+        body = {**body, "thinking": {**thinking, "budget_tokens": cap // 2}}
+    return {**body, name: cap}
 
 
 def change_for(

@@ -17,8 +17,8 @@ _BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\r\r")
 class Watcher:
     """Takes the bytes as they arrive, and gives them back in whole events, so that an error event can follow."""
 
-    def __init__(self, wire: Wire) -> None:
-        self.progress = Progress()
+    def __init__(self, wire: Wire, choices: int = 1) -> None:
+        self.progress = Progress(choices)
         self.error_event = b""  # the provider's own; it and whatever follows it are not given back
         self._wire = wire
         self._pending = bytearray()

@@ -59,6 +59,7 @@ class Entry(NamedTuple):
 class Progress:
     """What a stream has shown so far."""
 
+    choices: int = 1  # that have yet to finish
     content: bool = False
     refused: bool = False  # a refusal has begun, whatever reason the stream gives for its end
     stop: Stop | None = None

@@ -1,0 +1,124 @@
+"""A stream on its way to the caller. Once content has gone out nothing is retried, but a cut is still an error."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from ukemi import _clock
+from ukemi._calls.loop import fail_late
+from ukemi._calls.model.door import ProviderError, Reply
+from ukemi._calls.run import Run
+from ukemi._calls.work import Failure
+from ukemi._diagnosis.catalogue import known_cause
+from ukemi._wire.sse import Watcher
+from ukemi._wire.wire import tokens_used
+
+if TYPE_CHECKING:
+    from ukemi._calls.model.call import ModelCall
+
+_DELIVERED = "part of the answer has already reached the caller"
+
+
+class Relay:
+    """A door sends `opening`. While `flowing`, it reads within `patience()` and sends what `feed` returns, or hands
+    the exception to `broke`. Then, if there is an `error`, it raises that or sends `error_event`.
+    """
+
+    opening = b""
+    flowing = True
+    error: BaseException | None = None
+    error_event = b""
+
+    def __init__(self, call: ModelCall, run: Run, reply: Reply) -> None:
+        choices = call.body.get("n")
+        self.watcher = Watcher(call.wire, choices if isinstance(choices, int) else 1)
+        self.progress = self.watcher.progress
+        self._call = call
+        self._run = run
+        self._reply = reply
+        self._idle = run.policy.idle_timeout
+        self._bounds = run.bounds
+        self._handed_over = self._refusal_noted = False
+        self._chunks = self._counted = 0
+
+    @property
+    def refused(self) -> bool:
+        return self.progress.refused or self.progress.stop == "refusal"
+
+    def patience(self) -> float | None:
+        if self._bounds.deadline is None:
+            return self._idle
+        left = max(self._bounds.deadline - _clock.active.now(), 0.001)
+        return min(left, self._idle or left)
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Takes the next bytes, or none at the end, and returns the whole events among them."""
+        events = self.watcher.feed(chunk) if chunk else self.watcher.finish()
+        self._chunks += 1
+        if not chunk or self.progress.stop or self.progress.error:
+            self.flowing = bool(chunk) and not self.progress.error
+            self._review()
+        elif self._bounds.deadline is not None and self._handed_over and _clock.active.now() > self._bounds.deadline:
+            self.broke(self._own("The deadline passed before the stream ended: it timed out.", timed_out=True))
+        elif self._bounds.task is not None:
+            self._run.progress()
+        return events
+
+    def broke(self, error: Exception) -> None:
+        self.flowing = False
+        self._count_tokens()
+        if not self.progress.stop:  # after its end, nothing of the answer is lost
+            self._fail(Failure(error))
+
+    def hand_over(self) -> None:
+        """From here on, a failure is the caller's. Called once the loop has ended."""
+        self._handed_over = True
+        if self.progress.content:
+            self._review()
+
+    def failure(self) -> Failure | None:
+        """Why the stream, which has ended, is no whole answer."""
+        if self.progress.error or self.progress.stop == "failed":
+            stated = self.progress.error or self._call.wire.error_body("The stream ended in an error.", "server_error")
+            return self._call.rejected(self._reply, json.dumps(stated).encode())
+        if self.progress.stop:
+            return None
+        whole = self.opening + self.watcher.unfinished
+        if not self.progress.content and whole.strip() and b"data:" not in whole:  # an error body, or a page
+            return self._call.rejected(self._reply, whole)
+        message = "The stream ended before the answer was complete."
+        return Failure(self._own(message), known_cause("model", "stream_interrupted", message))
+
+    def _review(self) -> None:
+        self._count_tokens()
+        if not self._handed_over:
+            return
+        if self.refused and not self._refusal_noted:
+            self._refusal_noted = True
+            fail_late(self._run, Failure(diagnosis=self._call.refusal()), "a refusal is final")
+        if (not self.flowing or self.progress.stop == "failed") and (failure := self.failure()):
+            self.flowing = False
+            self._fail(failure)
+
+    def _fail(self, failure: Failure) -> None:
+        failure = self._call.weighed(self._run, failure)
+        fail_late(self._run, failure, _DELIVERED)
+        self.error = failure.error
+        event = self.watcher.error_event  # as a rule the provider's own, but SDKs raise only for a nested `error`
+        raises = b'"error":' in event and b"response.failed" not in event
+        self.error_event = (
+            event if raises else event + self._call.wire.error_event(failure.found.root_cause, "api_error")
+        )
+
+    def _own(self, message: str, *, timed_out: bool = False) -> Exception:
+        body = json.dumps(self._call.wire.error_body(message, "api_error")).encode()
+        error = ProviderError(message, self._reply.status, self._reply.headers, body, timed_out)
+        return self._call.door.error(error, self._reply)
+
+    def _count_tokens(self) -> None:
+        """A stream that states no usage is counted by its request, and one token for each piece."""
+        if self._bounds.budgets:
+            used = tokens_used(self.progress.usage) or self._call.input_tokens() + self._chunks
+            self._bounds.spend(used - self._counted)
+            self._counted = used

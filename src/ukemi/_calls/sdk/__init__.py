@@ -1,0 +1,1 @@
+"""The door through which the OpenAI and Anthropic clients reach model recovery."""

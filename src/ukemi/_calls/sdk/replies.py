@@ -1,0 +1,127 @@
+"""An SDK's response as model recovery reads it, and the recovered one as the SDK reads it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from ukemi._calls.model.door import Reply
+
+# The HTTP library fixes one timeout for all reads of a body, and a first token and a later one need different ones.
+_read_limit: ContextVar[float | None] = ContextVar("ukemi_read_limit", default=None)
+
+
+class SDKReply(Reply):
+    """`raw` is the SDK's raw response. `translate` turns the HTTP library's errors into the SDK's.
+
+    `own_timeout` is the caller's, if the request went out with a shorter one.
+    """
+
+    def __init__(self, raw: Any, translate: Callable[[Exception, Any], Exception], own_timeout: Any) -> None:
+        self.raw = raw
+        self.http = http = raw.http_response
+        super().__init__(http.status_code, http.headers, getattr(http, "_content", None))
+        self._translate = translate
+        self._own_timeout = own_timeout
+        self._chunks: Any = None
+
+    def restore(self) -> None:
+        """Make the response give what recovery has made of it."""
+        if self.relay is not None:
+            self._serve_relay()
+        elif self.body is not None and (self.mended or self._chunks is not None):
+            self.http._content = self.body
+            self.http.__dict__.pop("_text", None)
+
+    def _serve_relay(self) -> None:
+        self.http.iter_bytes = self._relayed
+
+    def read(self, seconds: float | None) -> bytes | Awaitable[bytes]:
+        if self._chunks is None:
+            self._begin(self.http.iter_bytes())
+        token = None if seconds is None else self._limit(seconds)
+        try:
+            chunk: bytes = next(self._chunks, b"")
+        except Exception as error:
+            raise self._translate(error, self.http.request) from error
+        finally:
+            if token:
+                _read_limit.reset(token)
+        return chunk
+
+    def close(self) -> Awaitable[None] | None:
+        self.http.close()
+        return None
+
+    def _relayed(self, chunk_size: int | None = None) -> Iterator[bytes]:
+        relay = self.relay
+        assert relay is not None
+        try:
+            yield relay.opening
+            while relay.flowing:
+                try:
+                    chunk: Any = self.read(relay.patience())
+                except Exception as error:
+                    relay.broke(error)
+                else:
+                    yield relay.feed(chunk)
+            if relay.error:
+                raise relay.error
+        finally:
+            self.close()
+
+    def _begin(self, chunks: Any) -> None:
+        self._chunks = chunks
+        if self._own_timeout is not None and "network_stream" in self.http.extensions:
+            self.http.request.extensions.get("timeout", {})["read"] = self._own_timeout.read
+
+    def _limit(self, seconds: float) -> Any:
+        stream = self.http.extensions.get("network_stream")
+        if stream is not None and "read" not in getattr(stream, "__dict__", ("read",)):
+            unlimited = stream.read
+
+            def read(max_bytes: int, timeout: float | None = None) -> Any:
+                limit = _read_limit.get()
+                return unlimited(max_bytes, timeout if limit is None else min(limit, timeout or limit))
+
+            stream.read = read
+        return _read_limit.set(seconds)
+
+
+class AsyncSDKReply(SDKReply):
+    def _serve_relay(self) -> None:
+        self.http.aiter_bytes = self._arelayed
+
+    async def read(self, seconds: float | None) -> bytes:
+        if self._chunks is None:
+            self._begin(self.http.aiter_bytes())
+        token = None if seconds is None else self._limit(seconds)
+        try:
+            chunk: bytes = await anext(self._chunks, b"")
+        except Exception as error:
+            raise self._translate(error, self.http.request) from error
+        finally:
+            if token:
+                _read_limit.reset(token)
+        return chunk
+
+    async def close(self) -> None:
+        await self.http.aclose()
+
+    async def _arelayed(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        relay = self.relay
+        assert relay is not None
+        try:
+            yield relay.opening
+            while relay.flowing:
+                try:
+                    chunk = await self.read(relay.patience())
+                except Exception as error:
+                    relay.broke(error)
+                else:
+                    yield relay.feed(chunk)
+            if relay.error:
+                raise relay.error
+        finally:
+            await self.close()

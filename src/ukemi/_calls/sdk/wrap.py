@@ -1,0 +1,207 @@
+"""`wrap`: a copy of an SDK client whose requests run on the loop."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
+from types import ModuleType
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from ukemi._calls.drivers import adrive, drive
+from ukemi._calls.loop import recovering
+from ukemi._calls.model.call import ModelCall
+from ukemi._calls.model.door import Route, route
+from ukemi._calls.model.plain import PlainCall
+from ukemi._calls.model.target import Target
+from ukemi._calls.sdk.door import RAW, AsyncSDKDoor, Passed, SDKDoor
+from ukemi._calls.sdk.replies import SDKReply
+from ukemi._calls.work import Lane
+from ukemi._cascade.policy import Policy
+from ukemi._cascade.steps import Call, Steps
+from ukemi._diagnosis.redact import remember_secret
+from ukemi._wire.chat import CHAT
+from ukemi._wire.messages import MESSAGES
+from ukemi._wire.responses import RESPONSES
+from ukemi._wire.wire import Json
+from ukemi.errors import SettingsError
+
+Client = TypeVar("Client")
+
+_WIRES = {"/chat/completions": CHAT, "/responses": RESPONSES, "/v1/messages": MESSAGES}
+_HARMLESS_POSTS = (
+    "/embeddings",
+    "/moderations",
+    "/completions",
+    "/count_tokens",
+    "/input_tokens",
+    "/search",
+    "/compact",
+)
+_HARMLESS_POSTS += ("/audio/speech", "/audio/transcriptions", "/audio/translations")
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+_KEY_FIELDS = ("api_key", "auth_token", "_azure_ad_token", "aws_access_key", "aws_profile", "access_token")
+_KEY_SOURCES = ("_api_key_provider", "_azure_ad_token_provider", "credentials", "_provider")  # their keys rotate
+
+
+def wrap(client: Client, *, fallbacks: Iterable[str | Target] = (), policy: Policy | None = None) -> Client:
+    """A copy of an OpenAI or Anthropic `client` whose model calls recover. `client` itself is left as it was.
+
+    The copy keeps its type, its return values and its exceptions, which carry the report (see `explain`). ukemi's
+    retries replace the SDK's. Each of `fallbacks` is a model's name on the same endpoint, or a `Target`.
+    """
+    sdk = _sdk_of(client)
+    if policy is not None and not isinstance(policy, Policy):
+        raise SettingsError(f"policy must be a ukemi.Policy, not {type(policy).__name__}")
+    given = [fallbacks] if isinstance(fallbacks, str | Target) else fallbacks
+    targets = [target if isinstance(target, Target) else Target(target) for target in given]
+    if earlier := vars(client).get("_ukemi"):  # wrapping twice must not retry twice
+        targets, policy = targets or earlier.targets, policy or earlier.policy
+    twin = copy.copy(client)
+    for name in list(vars(twin)):  # the resources that it has cached belong to `client`
+        if isinstance(inspect.getattr_static(type(client), name, None), cached_property):
+            del vars(twin)[name]
+    for name, value in list(vars(twin).items()):
+        if getattr(value, "_client", None) is client:
+            vars(twin)[name] = type(value)(twin)
+    _Wrapping(sdk, client, targets, policy).install(twin)
+    return twin
+
+
+def _sdk_of(client: object) -> ModuleType:
+    for kind in type(client).__mro__:
+        package = kind.__module__.partition(".")[0]
+        if package in ("openai", "anthropic") and kind.__name__ == "BaseClient":
+            return sys.modules[package]
+    raise SettingsError(f"wrap takes an OpenAI or Anthropic client, not {type(client).__name__}; see ukemi.recover")
+
+
+class _Wrapping:
+    """What a wrapped client and its copies share."""
+
+    def __init__(self, sdk: ModuleType, client: Any, targets: list[Target], policy: Policy | None) -> None:
+        self.sdk = sdk
+        self.targets = targets
+        self.policy = policy
+        self.is_async = inspect.iscoroutinefunction(type(client).request)
+        self._owner = _credential(client, None)
+        self._clients: dict[int, Any] = {}  # for the targets with an account of their own
+
+    def install(self, client: Any) -> Any:
+        run = adrive if self.is_async else drive
+
+        def request(cast_to: Any, options: Any, **how: Any) -> Any:
+            return run(self._request(client, cast_to, options, how))
+
+        def copied(**options: Any) -> Any:
+            return self.install(type(client).copy(client, **options))
+
+        def close() -> Any:
+            return run(self._close(client))
+
+        vars(client).update(_ukemi=self, request=request, copy=copied, with_options=copied, close=close)
+        return client
+
+    def _request(self, client: Any, cast_to: Any, options: Any, how: Json) -> Steps[Any]:
+        path = options.url.partition("?")[0]
+        wire = _WIRES.get(path) if options.method == "post" and isinstance(options.json_data, Mapping) else None
+        door = AsyncSDKDoor if self.is_async else SDKDoor
+        if wire is None:
+            return (yield from self._pass_through(door(self.sdk, client, cast_to, options, None, how), client, options))
+        body = yield from _body(self.sdk, client, options)
+        routes = self._routes(client, body.get("model", ""), options.headers)
+        call = ModelCall(wire, body, routes, door(self.sdk, client, cast_to, options, body, how), self.policy)
+        reply = yield from call.steps()
+        if not isinstance(reply, SDKReply):
+            return _result(reply)
+        reply.restore()
+        if options.headers and options.headers.get(RAW):
+            return reply.raw
+        try:
+            return (yield Call(reply.raw.parse))
+        except Exception as error:  # `parse` has met an answer that repair could not mend
+            if call.run is not None:
+                call.run.attach(error)
+            raise
+
+    def _pass_through(self, door: SDKDoor, client: Any, options: Any) -> Steps[Any]:
+        path = options.url.partition("?")[0]
+        harmless = options.method in ("get", "head") or path.endswith(_HARMLESS_POSTS)
+        name = f"{options.method.upper()} /{path.removeprefix('/v1').split('/')[1 if '/' in path else 0]}"
+        call = PlainCall(name, {}, [Route("", "", "", Lane(name), client)], door, self.policy, acts=not harmless)
+        call.retries = isinstance(getattr(options, "content", None), bytes | None)  # an iterator is used up
+        return _result((yield from recovering(call)))
+
+    def _routes(self, client: Any, model: str, headers: Any) -> list[Route]:
+        endpoint, credential = str(client.base_url), _credential(client, headers)
+        routes = [route(model, endpoint, credential, client)]
+        for place, target in enumerate(self.targets):
+            if target.base_url is None and target.api_key is None:
+                if target.model != model:
+                    routes.append(route(target.model, endpoint, credential, client))
+            elif credential == self._owner:  # another key is another payer, who has no claim on these accounts
+                url = str(target.base_url or endpoint)
+                name = f"{target.model} at {urlsplit(url).netloc.rpartition('@')[2]}"
+                account = f"{target.api_key} {sorted(target.headers.items())}"
+                routes.append(route(target.model, url, account, partial(self._client_for, place, client), name=name))
+        return routes
+
+    def _client_for(self, place: int, client: Any) -> Any:
+        target = self.targets[place]
+        if target.base_url is None:
+            headers = {
+                name: value for name, value in client._custom_headers.items() if name.lower() not in _KEY_HEADERS
+            }
+            own = type(client).copy(client, api_key=target.api_key, set_default_headers={**headers, **target.headers})
+        elif (own := self._clients.get(place)) is None:
+            name = "Async" * self.is_async + ("OpenAI" if self.sdk.__name__ == "openai" else "Anthropic")
+            # Never None, and no default headers: the SDK fills both from the primary's environment.
+            own = getattr(self.sdk, name)(base_url=target.base_url, api_key=target.api_key or "none")
+            own._custom_headers = dict(target.headers)
+            own = self._clients.setdefault(place, own)
+        for field in ("organization", "project", "admin_api_key"):
+            if hasattr(own, field):
+                setattr(own, field, None)
+        return own
+
+    def _close(self, client: Any) -> Steps[None]:
+        while self._clients:
+            yield Call(self._clients.popitem()[1].close)
+        yield Call(partial(type(client).close, client))
+
+
+def _result(reply: object) -> Any:
+    assert isinstance(reply, Passed)
+    return reply.result
+
+
+def _body(sdk: ModuleType, client: Any, options: Any) -> Steps[Json]:
+    """The request as it will go out. Anthropic's SDK has not yet turned its models and iterators into JSON values."""
+    if prepare := getattr(client, "_copy_and_prepare", None):
+        options = yield Call(partial(prepare, options))
+    if not options.extra_json:
+        return options.json_data  # type: ignore[no-any-return]
+    merged = {**options.json_data, **options.extra_json}
+    return {name: value for name, value in merged.items() if not isinstance(value, sdk.Omit | sdk.NotGiven)}
+
+
+def _credential(client: Any, call_headers: Any) -> str:
+    """Whose account a request goes out under."""
+    fields = vars(client)
+    source = next((fields[name] for name in _KEY_SOURCES if fields.get(name)), None)
+    keys = (
+        [str(id(source))]
+        if source
+        else [key for name in _KEY_FIELDS if isinstance(key := getattr(client, name, None), str)]
+    )
+    for headers in (client._custom_headers, call_headers):
+        if headers:
+            keys += [
+                str(value).removeprefix("Bearer ") for name, value in headers.items() if name.lower() in _KEY_HEADERS
+            ]
+    for key in () if source else keys:
+        remember_secret(key)
+    return " ".join(keys)

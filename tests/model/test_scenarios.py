@@ -1,0 +1,42 @@
+"""The shared fault scenarios, through `wrap`."""
+
+import asyncio
+import copy
+
+import pytest
+
+import ukemi
+from tests.model.asking import ask, ask_async, connect
+from tests.model.scenarios import STALL_POLICY, cases
+from ukemi.testing import no_waiting
+
+
+def wrapped(case, provider, **options):
+    policy = ukemi.Policy(**STALL_POLICY) if case.scenario.stalls else None
+    fallbacks = case.scenario.fallbacks(provider, case.format)
+    return ukemi.wrap(connect(case.format, provider.url, **options), fallbacks=fallbacks, policy=policy)
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.slow] * c.scenario.stalls) for c in cases()], ids=str
+)
+def test_sync(case, ukemi_provider):
+    arguments = case.arrange(ukemi_provider)
+    before = copy.deepcopy(arguments)
+    with no_waiting() as clock, wrapped(case, ukemi_provider) as client:
+        heard = ask(client, case.format, arguments, case.stream)
+    case.verify(heard, ukemi_provider, clock.waits)
+    assert arguments == before
+    assert heard.error is None or ukemi.explain(heard.error).id
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", cases(), ids=str)
+def test_async(case, ukemi_provider):
+    async def call():
+        async with wrapped(case, ukemi_provider, asynchronous=True) as client:
+            return await ask_async(client, case.format, case.arrange(ukemi_provider), case.stream)
+
+    with no_waiting() as clock:
+        heard = asyncio.run(call())
+    case.verify(heard, ukemi_provider, clock.waits)
