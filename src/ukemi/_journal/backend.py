@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from sqlalchemy import Connection, Engine
 
-LOCK_WAIT_S = 30.0
+from ukemi._journal import forks
 
-_backends: weakref.WeakSet[Backend] = weakref.WeakSet()
-_forking: list[Backend] = []
+LOCK_WAIT_S = 30.0
 
 
 class Backend(ABC):
@@ -21,13 +20,21 @@ class Backend(ABC):
     driver_error: type[Exception]
 
     def __init__(self) -> None:
-        _backends.add(self)
+        forks.backends.add(self)
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Connection]: ...
 
     @abstractmethod
     def write(self, subjects: Sequence[str], durable: bool) -> AbstractContextManager[Connection]: ...
+
+    @abstractmethod
+    def run(self, sql: str, values: Sequence[Any] | Mapping[str, Any]) -> int:
+        """One statement, on the bare driver, as a durable transaction of its own. Returns the rows changed."""
+
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether a driver's error says that the database is away, rather than unable."""
+        return False
 
     @abstractmethod
     def close(self) -> None: ...
@@ -37,14 +44,3 @@ class Backend(ABC):
 
     @abstractmethod
     def after_fork(self, in_child: bool) -> None: ...
-
-
-def prepare_fork() -> None:
-    _forking[:] = _backends
-    for backend in _forking:
-        backend.before_fork()
-
-
-def finish_fork(in_child: bool) -> None:
-    while _forking:
-        _forking.pop().after_fork(in_child)

@@ -65,9 +65,9 @@ def _replaced_time() -> float | None:
 NOW = func.coalesce(bindparam("replaced_time", callable_=_replaced_time, type_=Double), _DatabaseTime(), type_=Double)
 
 
-def upsert(connection: Connection, table: Table) -> sqlite.Insert:
-    """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
-    if connection.dialect.name == "sqlite":
+def upsert(connection: Connection | str, table: Table) -> sqlite.Insert:
+    """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`, for a connection or a dialect."""
+    if (connection if isinstance(connection, str) else connection.dialect.name) == "sqlite":
         return sqlite.insert(table)
     from sqlalchemy.dialects import postgresql
 

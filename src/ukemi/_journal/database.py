@@ -6,22 +6,27 @@ import atexit
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection, exc, select
 
 from ukemi import _settings
 from ukemi._diagnosis.redact import redact
-from ukemi._journal import processes, schema
-from ukemi._journal.backend import Backend, finish_fork, prepare_fork
+from ukemi._journal import forks, processes, schema
+from ukemi._journal.backend import Backend
 from ukemi._journal.columns import NOW
+from ukemi._journal.prepared import Prepared
 from ukemi._journal.sqlite import Sqlite
 from ukemi.errors import JournalError, SettingsError
 
 _opened: dict[str, Journal] = {}
-_opening = threading.RLock()
+
+
+class JournalOutage(JournalError):
+    """The database is away, perhaps restarting. A write that met this may or may not have been committed."""
 
 
 class Journal:
@@ -49,14 +54,24 @@ class Journal:
         With `subjects`, Postgres lets it run beside writes about other subjects. Without `durable`, a power cut
         (not a killed process) may undo it, until a durable write follows.
         """
-        if getattr(self._thread, "writing", False):
-            raise RuntimeError("a write inside a write would wait for itself: pass the connection down")
+        self._refuse_nesting()
         self._thread.writing = True
         try:
             with self._transaction(self._backend.write(subjects, durable)) as connection:
                 yield connection
         finally:
             self._thread.writing = False
+
+    def run(self, statement: Prepared, values: Mapping[str, Any]) -> int:
+        """One durable statement at the bare driver's cost. Returns the number of rows that it changed.
+
+        On Postgres it does not wait for `write`, so a transaction that reads the same rows must lock them.
+        """
+        self._refuse_nesting()
+        try:
+            return self._backend.run(*statement.for_driver(self._backend.engine.dialect, values))
+        except (exc.DBAPIError, exc.TimeoutError, self._backend.driver_error) as error:
+            raise self._fault(error) from None
 
     def now(self) -> float:
         """The database's time, in seconds since the epoch. Inside a statement, use `NOW`."""
@@ -76,6 +91,10 @@ class Journal:
         """Let go of the connections. The next use connects again."""
         self._backend.close()
 
+    def _refuse_nesting(self) -> None:
+        if getattr(self._thread, "writing", False):
+            raise RuntimeError("a write inside a write would wait for itself: pass the connection down")
+
     @contextmanager
     def _transaction(self, opened: AbstractContextManager[Connection]) -> Iterator[Connection]:
         try:
@@ -87,8 +106,9 @@ class Journal:
             raise self._fault(error) from None
 
     def _fault(self, error: BaseException) -> JournalError:
-        reason = " ".join(str(getattr(error, "orig", error)).split())
-        return JournalError(redact(f"the journal at {self} cannot be used: {reason}"))
+        error = getattr(error, "orig", error)
+        fault = JournalOutage if self._backend.is_outage(error) else JournalError
+        return fault(redact(f"the journal at {self} cannot be used: {' '.join(str(error).split())}"))
 
 
 def open_journal(location: str | os.PathLike[str] | None = None) -> Journal:
@@ -98,12 +118,17 @@ def open_journal(location: str | os.PathLike[str] | None = None) -> Journal:
         return journal
     # Two names for one file must share a `Journal`: locks on a file belong to the whole process.
     real = location if "://" in location else os.path.realpath(Path(location).expanduser())
-    with _opening:
+    with forks.opening:
         journal = _opened.get(real) or _open(real)
         _opened[real] = journal
         if Path(location).is_absolute():
             _opened[location] = journal
     return journal
+
+
+def already_open(location: str) -> Journal | None:
+    """Never blocks, so an event loop may ask."""
+    return _opened.get(location)
 
 
 def existing_journal() -> Journal:
@@ -117,7 +142,7 @@ def existing_journal() -> Journal:
 @atexit.register
 def close_journals() -> None:
     """Close and forget every journal of this process."""
-    with _opening:
+    with forks.opening:
         for journal in set(_opened.values()):
             journal.close()
         _opened.clear()
@@ -166,19 +191,3 @@ def _made_default() -> Path:
     except OSError as error:
         raise JournalError(f"the journal at {path} cannot be made: {error}") from error
     return path
-
-
-def _before_fork() -> None:
-    _opening.acquire()
-    prepare_fork()
-
-
-def _after_fork(in_child: bool) -> None:
-    finish_fork(in_child)
-    _opening.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -22,16 +23,19 @@ def add_events(connection: Connection, new: Iterable[Event]) -> None:
         connection.execute(events.insert(), rows)
 
 
-def add_calls(connection: Connection, counts: Mapping[tuple[str, int], int]) -> None:
-    """`counts` is keyed by workspace and `bucket`."""
-    if not counts:
+def add_calls(connection: Connection, counts: Mapping[tuple[str, float], int]) -> None:
+    """`counts` is keyed by workspace and time."""
+    buckets: Counter[tuple[str, int]] = Counter()
+    for (workspace, at), calls in counts.items():
+        buckets[workspace, bucket(at)] += calls
+    if not buckets:
         return
     insert = upsert(connection, call_counts)
     connection.execute(
         insert.on_conflict_do_update(
             index_elements=["workspace", "bucket"], set_={"calls": call_counts.c.calls + insert.excluded.calls}
         ),
-        [{"workspace": key[0], "bucket": key[1], "calls": calls} for key, calls in sorted(counts.items())],
+        [{"workspace": key[0], "bucket": key[1], "calls": calls} for key, calls in sorted(buckets.items())],
     )
 
 

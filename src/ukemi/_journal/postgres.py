@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ IDLE_IN_TRANSACTION_S = 10
 
 _WHOLE_JOURNAL = 0x756B656D69  # "ukemi"
 _SUBJECTS = 0x756B656D
+_OUTAGES = ("08", "57P", "53300", "25P03")  # connection lost, shutting down, too many clients, cut off for idling
 _DEFAULTS = {
     "application_name": "ukemi",
     "client_encoding": "utf8",
@@ -71,6 +72,23 @@ class Postgres(Backend):
             f"{'' if durable else 'SET LOCAL synchronous_commit = off;'}"
             f"SELECT {', '.join(locks)}"
         )
+
+    def run(self, sql: str, values: Sequence[Any] | Mapping[str, Any]) -> int:
+        connection = self.engine.raw_connection()
+        try:
+            driver: Any = connection.dbapi_connection
+            return int(driver.execute(sql, values).rowcount)
+        except BaseException as error:
+            connection.invalidate()
+            if self.is_outage(error):
+                self.engine.dispose()  # the other idle connections are as dead as this one
+            raise
+        finally:
+            connection.close()
+
+    def is_outage(self, error: BaseException) -> bool:
+        state = getattr(error, "sqlstate", None) or "08"  # none at all: the connection failed
+        return isinstance(error, psycopg.Error) and state.startswith(_OUTAGES)
 
     def close(self) -> None:
         self.engine.dispose()

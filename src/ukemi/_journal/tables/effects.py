@@ -1,4 +1,4 @@
-"""The effects ledger: one row for each business key. `_effects/states.py` says how a row may change."""
+"""The effects ledger: one row for each business key. `ukemi._effects` says how a row may change."""
 
 from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, text
 

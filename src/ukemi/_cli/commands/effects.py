@@ -1,0 +1,138 @@
+"""`ukemi effects`: the ledger of side effects."""
+
+from __future__ import annotations
+
+import json
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ukemi._cli.output import AsJson, moment, person, print_fields, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from ukemi._effects.entry import Entry
+
+app = typer.Typer(help="List side effects, and settle those whose outcome is unknown.")
+
+EffectId = Annotated[str, typer.Argument(metavar="ID", help="An effect's id, or its first six characters or more.")]
+
+
+class State(StrEnum):
+    started = "started"
+    done = "done"
+    not_performed = "not_performed"
+    unknown = "unknown"
+
+
+@app.callback(invoke_without_command=True)
+def bare(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_(as_json=as_json)
+    elif as_json:
+        context.default_map = {context.invoked_subcommand: {"as_json": True}}
+
+
+@app.command("list")
+def list_(
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Only this tool's.")] = None,
+    workspace: Annotated[str | None, typer.Option(help="Only this workspace's.")] = None,
+    task: Annotated[str | None, typer.Option(help="Only those that this task started.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many at most.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List effects, newest first."""
+    from ukemi._effects.entry import SHORT_ID, UNKNOWN
+    from ukemi._effects.operations import list_effects
+    from ukemi._journal.database import existing_journal
+
+    journal = existing_journal()
+    wanted: dict[str, Any] = {"workspaces": [workspace] if workspace else None, "tool": tool, "task_id": task}
+    found = list_effects(journal, state=state and state.value, limit=limit + 1, **wanted)
+    if as_json:
+        print_json([entry.to_dict() for entry in found[:limit]])
+    else:
+        rows = [(e.id[:SHORT_ID], e.state, e.title, e.workspace, moment(e.started_at)) for e in found[:limit]]
+        print_table(["ID", "State", "Effect", "Workspace", "Started"], rows, empty="No effects.")
+        if state is None and list_effects(journal, state=UNKNOWN, limit=1, **wanted):
+            print("\nUnknown outcomes are waiting for a person: ukemi effects list --state unknown")
+    if len(found) > limit:
+        print(f"These are the newest {limit}. Raise --limit for more.", file=sys.stderr)
+
+
+@app.command()
+def show(effect_id: EffectId, as_json: AsJson = False) -> None:
+    """Show one effect, and what can be done about it."""
+    from ukemi._effects.operations import find_effect
+    from ukemi._journal.database import existing_journal
+
+    entry = find_effect(existing_journal(), effect_id)
+    if as_json:
+        print_json(entry.to_dict())
+    else:
+        print_effect(entry)
+
+
+@app.command()
+def settle(
+    effect_id: EffectId,
+    happened: Annotated[bool, typer.Option("--happened", help="It took place. Repeats will be replayed.")] = False,
+    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not. The next call runs it.")] = False,
+    result: Annotated[str | None, typer.Option(metavar="JSON", help="With --happened: what replays return.")] = None,
+    note: Annotated[str | None, typer.Option(help="How you know.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="You have made sure that the call has ended.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether an effect with an unknown outcome happened, once you have checked with the service."""
+    from ukemi._effects.operations import settle_effect
+    from ukemi._journal.database import existing_journal
+
+    if happened == not_happened:
+        raise typer.BadParameter("give either --happened or --not-happened")
+    if result is not None and not happened:
+        raise typer.BadParameter("--result goes with --happened")
+    try:
+        value = None if result is None else json.loads(result)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"""--result is not JSON ({error}). Text needs quotes: '"re_123"'""") from None
+    entry = settle_effect(
+        existing_journal(), effect_id, happened=happened, result=value, by=person(), note=note, force=force
+    )
+    if as_json:
+        print_json(entry.to_dict())
+    elif happened:
+        returns = "None, since you gave no --result" if result is None else "your result"
+        print(printable(f"Settled: {entry.title} happened. A repeat will not run, and returns {returns}."))
+    else:
+        print(printable(f"Settled: {entry.title} did not happen. The next call will run it."))
+
+
+def print_effect(entry: Entry) -> None:
+    from ukemi._effects.entry import DONE, SHORT_ID, UNKNOWN
+
+    shown = entry.to_dict()
+    print_fields(
+        {
+            "Effect": entry.title,
+            "ID": entry.id,
+            "State": entry.state,
+            "Workspace": entry.workspace,
+            "Arguments": json.dumps(entry.arguments, ensure_ascii=False),
+            "Idempotency key": shown["idempotency_key"],
+            "Started": f"{moment(entry.started_at)}, attempt {entry.attempt}, by {shown['process']}",
+            "Run": entry.run_id,
+            "Task": entry.task_id,
+            "Error": entry.error,
+            "Result": json.dumps(shown["result"], ensure_ascii=False) if entry.state == DONE else None,
+            "Settled": entry.settled_at and f"{moment(entry.settled_at)}, by {entry.witness}",
+            "Note": entry.note,
+        }
+    )
+    if entry.state == UNKNOWN:
+        command = f"ukemi effects settle {entry.id[:SHORT_ID]}"
+        print("\nCheck with the service whether it happened, then run one of:")
+        print(f"  {command} --happened --result JSON\n  {command} --not-happened")
+        if entry.may_still_run:
+            print(printable(f"The call in {shown['process']} is not known to have ended, so it may yet happen."))

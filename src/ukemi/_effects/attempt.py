@@ -1,0 +1,211 @@
+"""One run of an effect's body, and the writes before and after it. Each write can safely be made twice."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Double, and_, bindparam, null, or_
+
+from ukemi._diagnosis.redact import redact
+from ukemi._effects import keeper
+from ukemi._effects.effect import Effect, idempotency_key, spend
+from ukemi._effects.entry import DONE, NOT_PERFORMED, STARTED, UNKNOWN, Entry, read_entry
+from ukemi._journal.codec import redacted
+from ukemi._journal.columns import NOW, upsert
+from ukemi._journal.database import Journal
+from ukemi._journal.prepared import Prepared
+from ukemi._journal.tables.effects import effects
+from ukemi.errors import JournalError, NotPerformed
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+LONGEST_ERROR = 2000
+
+_log = logging.getLogger("ukemi")
+
+_GIVEN = (
+    *("id", "workspace", "tool", "key", "arguments", "arguments_digest", "generation", "keep", "attempt", "token"),
+    *("earlier_unknown", "process", "run_id", "task_id"),
+)
+_CLEARED = ("ended_at", "settled_at", "result", "error", "source", "settled_by", "note")
+
+
+def _intent(dialect: str) -> Any:
+    """Takes a new key, or one that is still as it was seen."""
+    insert = upsert(dialect, effects).values(
+        {name: bindparam(name) for name in _GIVEN}
+        | {"state": STARTED, "started_at": NOW, "lease_until": NOW + bindparam("lease", type_=Double)}
+    )
+    renewed = (*_GIVEN[3:], "state", "started_at", "lease_until")
+    return insert.on_conflict_do_update(
+        index_elements=["id"],
+        set_={name: insert.excluded[name] for name in renewed} | {name: null() for name in _CLEARED},
+        where=or_(
+            and_(effects.c.token == bindparam("seen_token"), effects.c.state == bindparam("seen_state")),
+            and_(effects.c.token == insert.excluded.token, effects.c.state == STARTED),  # its answer was lost
+        ),
+    )
+
+
+_INTENT = Prepared(_intent)
+_RESULT = Prepared(
+    lambda _: (
+        effects.update()
+        .where(effects.c.id == bindparam("own_id"), effects.c.token == bindparam("own"), effects.c.state == STARTED)
+        .values(state=DONE, result=bindparam("result"), source="tool", ended_at=NOW, settled_at=NOW)
+    )
+)
+
+
+class Attempt:
+    """The body reads `idempotency_key` and `number`, and calls `runs_in` if it hands its work to a thread."""
+
+    def __init__(self, journal: Journal, effect: Effect, seen: Entry | None) -> None:
+        self._journal, self._effect, self._seen = journal, effect, seen
+        self.token = os.urandom(12).hex()
+        self.generation, self.number = 1, 1
+        if seen and seen.state != DONE and seen.arguments_digest == effect.arguments_digest:
+            self.generation, self.number = seen.generation, seen.attempt + 1
+        elif seen:
+            self.generation = seen.generation + 1
+        self.idempotency_key = idempotency_key(effect.id, self.generation)
+        self.earlier_unknown = bool(seen and seen.state == UNKNOWN)
+        self.future: Future[Any] | None = None
+        self._began = time.perf_counter()
+        self._lock = threading.Lock()
+        self._withdrawn = False
+
+    def runs_in(self, future: Future[Any]) -> None:
+        """Call it before waiting. However the wait ends, the attempt has not ended until `future` has."""
+        self.future = future
+
+    def write_intent(self) -> bool:
+        """False if the entry is no longer as it was seen."""
+        effect, seen = self._effect, self._seen
+        values = {
+            "id": effect.id,
+            "workspace": effect.workspace,
+            "tool": effect.tool,
+            "key": redacted(json.loads(effect.key_json)),
+            "arguments": redacted(json.loads(effect.arguments_json)),
+            "arguments_digest": effect.arguments_digest,
+            "generation": self.generation,
+            "keep": effect.keep,
+            "attempt": self.number,
+            "token": self.token,
+            "earlier_unknown": self.earlier_unknown,
+            "process": self._journal.process,
+            "run_id": effect.run_id or effect.id,
+            "task_id": effect.task_id,
+            "lease": keeper.LEASE_S,
+            "seen_token": seen.token if seen else "",
+            "seen_state": seen.state if seen else "",
+        }
+        # The lock orders this with `withdraw`: a cancelled caller leaves this write running in its thread.
+        with self._lock:
+            if self._withdrawn or not self._write_intent(values):
+                return False
+            keeper.hold(self.token, self._journal, effect.id)
+            return True
+
+    def withdraw(self) -> None:
+        """The body will never run, though the intent may have been written."""
+        with self._lock:
+            self._withdrawn = True
+        with self._journal.read() as connection:  # so that a journal which takes no writes is owed none
+            entry = read_entry(connection, self._effect.id)
+        if entry and entry.token == self.token:
+            self._end(not_performed=True, error="the call was given up before the tool started")
+
+    def write_result(self, result: Any) -> None:
+        if not self._journal.run(_RESULT, {"own_id": self._effect.id, "own": self.token, "result": result}):
+            self._write_late_result(result)
+        keeper.release(self.token)
+
+    def write_failure(self, error: BaseException, not_performed: bool) -> None:
+        self._end(not_performed=not_performed, error=describe(error))
+
+    def write_overrun(self, error: BaseException) -> None:
+        """Nobody waits for the body any longer, but it runs on."""
+        mine = (effects.c.id == self._effect.id, effects.c.token == self.token, effects.c.state == STARTED)
+        try:
+            with self._journal.write(self._effect.id) as connection:
+                connection.execute(effects.update().where(*mine).values(state=UNKNOWN, error=describe(error)))
+        finally:
+            future, self.future = self.future, None
+            if future:
+                future.add_done_callback(self._record_ending)
+
+    def _record_ending(self, future: Future[Any]) -> None:
+        if future.cancelled():
+            write = partial(self._end, not_performed=True, error="it was cancelled before the tool started")
+        elif error := future.exception():
+            write = partial(self.write_failure, error, self.says_not_performed(error))
+        else:
+            write = partial(self.write_result, self._effect.codec.dump(future.result(), lenient=True))
+        try:
+            write()
+        except JournalError as fault:
+            self.record_later(write, fault)
+
+    def record_later(self, write: Callable[[], object], fault: BaseException) -> None:
+        if isinstance(fault, JournalError):
+            _log.warning("How effect %s ended is not recorded yet: %s. Still trying.", self._effect.id, fault)
+        keeper.owe(write)
+
+    def says_not_performed(self, error: BaseException) -> bool:
+        """A `NotPerformed` that a tool inside this one raised says nothing about this one."""
+        if not isinstance(error, NotPerformed):
+            return False
+        return spend(error) < self._began
+
+    def _write_intent(self, values: dict[str, Any]) -> bool:
+        if self._effect.fence is None:
+            return bool(self._journal.run(_INTENT, values))
+        with self._journal.write(self._effect.id) as connection:
+            self._effect.fence(connection)
+            return bool(_INTENT.execute(connection, values))
+
+    def _end(self, *, not_performed: bool, error: str) -> None:
+        values: dict[str, Any] = {"state": UNKNOWN, "ended_at": NOW, "error": error}
+        if not_performed and not self.earlier_unknown:
+            values |= {"state": NOT_PERFORMED, "settled_at": NOW, "source": "tool"}
+        mine = (effects.c.id == self._effect.id, effects.c.token == self.token, effects.c.settled_at.is_(None))
+        with self._journal.write(self._effect.id) as connection:
+            connection.execute(effects.update().where(*mine).values(values))
+        keeper.release(self.token)
+
+    def _write_late_result(self, result: Any) -> None:
+        with self._journal.write(self._effect.id) as connection:
+            entry = read_entry(connection, self._effect.id, lock=True)
+            if entry is None:
+                return
+            own = entry.token == self.token
+            if entry.generation == self.generation and (entry.state != DONE or entry.source == "person"):
+                done = {"state": DONE, "result": result, "source": "tool", "settled_at": NOW}
+                ended = {"ended_at": NOW} if own else {}
+                connection.execute(effects.update().where(effects.c.id == entry.id).values(done | ended))
+            elif own:
+                return
+        if own or (self._effect.idempotent and entry.generation == self.generation):
+            self._effect.tell("effect_settled", f"{entry.title} happened: its result came late.")
+        else:
+            message = f"{entry.title} may have happened twice: a call that was taken for lost has returned a result."
+            _log.error("%s See `ukemi effects show %s`.", message, entry.id)
+            self._effect.tell("effect_repeated", message)
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return redact(f"{type(error).__name__}: {text[: 2 * LONGEST_ERROR]}".removesuffix(": "))[:LONGEST_ERROR]

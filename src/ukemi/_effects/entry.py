@@ -1,0 +1,134 @@
+"""A row of the ledger: reading it, and noticing that whoever ran it has stopped."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, select
+
+from ukemi._effects import keeper
+from ukemi._effects.effect import idempotency_key
+from ukemi._journal import processes
+from ukemi._journal.codec import redacted
+from ukemi._journal.columns import NOW
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.effects import effects
+
+STARTED, DONE, NOT_PERFORMED, UNKNOWN = STATES = ("started", "done", "not_performed", "unknown")
+SHORT_ID = 12
+
+ENTRIES = select(effects, NOW.label("now"))
+_BY_ID = ENTRIES.where(effects.c.id == bindparam("wanted"))
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """The columns of `effects`, and the database's time when they were read."""
+
+    id: str
+    workspace: str
+    tool: str
+    key: Any
+    arguments: Any
+    arguments_digest: str
+    generation: int
+    keep: float | None
+    state: str
+    attempt: int
+    token: str
+    earlier_unknown: bool
+    process: str
+    run_id: str
+    task_id: str | None
+    started_at: float
+    lease_until: float
+    ended_at: float | None
+    settled_at: float | None
+    result: Any
+    error: str | None
+    source: str | None
+    settled_by: str | None
+    note: str | None
+    now: float
+
+    @property
+    def is_settled(self) -> bool:
+        return self.state in (DONE, NOT_PERFORMED)
+
+    @property
+    def may_still_run(self) -> bool:
+        """Nothing proves that the call has ended."""
+        return not self.is_settled and self.ended_at is None
+
+    @property
+    def idempotency_key(self) -> str:
+        return idempotency_key(self.id, self.generation)
+
+    @property
+    def witness(self) -> str:
+        """Who says how it ended."""
+        return {"person": self.settled_by or "a person", "reconcile": "`reconcile`"}.get(self.source or "", "the tool")
+
+    @property
+    def title(self) -> str:
+        """Such as `refund(ticket="T1")`."""
+        named = self.key.items() if isinstance(self.key, dict) else None
+        key = ", ".join(f"{name}={brief(value)}" for name, value in named) if named else brief(self.key)
+        return f"{self.tool}({key[:200]})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What people and scripts see. It holds no secrets."""
+        shown = {name: getattr(self, name) for name in _SHOWN}
+        return shown | {
+            "result": redacted(self.result),
+            "process": processes.describe(self.process),
+        }
+
+
+_SHOWN = (
+    *("id", "workspace", "tool", "key", "arguments", "state", "attempt", "run_id", "task_id", "keep"),
+    *("started_at", "ended_at", "settled_at", "error", "source", "settled_by", "note"),
+    *("idempotency_key", "may_still_run"),
+)
+
+
+def brief(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else f"{text[:79]}…"
+
+
+def read_entry(connection: Connection, effect_id: str, *, lock: bool = False) -> Entry | None:
+    row = connection.execute(_BY_ID.with_for_update() if lock else _BY_ID, {"wanted": effect_id}).first()
+    return Entry(**row._mapping) if row else None
+
+
+def look_up(journal: Journal, effect_id: str) -> Entry | None:
+    """The entry as it truly stands."""
+    while True:
+        with journal.read() as connection:
+            entry = read_entry(connection, effect_id)
+        if entry is None or not notice_loss(journal, entry):
+            return entry
+
+
+def notice_loss(journal: Journal, entry: Entry) -> bool:
+    """Mark an attempt whose process has died or fallen silent. True if the entry is now out of date."""
+    if entry.is_settled or entry.ended_at is not None or keeper.holds(entry.token):
+        return False
+    who = processes.describe(entry.process)
+    if journal.is_gone(entry.process):
+        change(journal, entry, state=UNKNOWN, ended_at=NOW, error=entry.error or f"{who} died while it ran")
+    elif entry.state == STARTED and entry.now > entry.lease_until:
+        change(journal, entry, effects.c.lease_until < NOW, state=UNKNOWN, error=f"{who} fell silent while it ran")
+    else:
+        return False
+    return True
+
+
+def change(journal: Journal, entry: Entry, *conditions: ColumnElement[bool], **values: Any) -> bool:
+    """Only if it still is as it was read."""
+    unchanged = (effects.c.id == entry.id, effects.c.token == entry.token, effects.c.state == entry.state)
+    with journal.write(entry.id) as connection:
+        return bool(connection.execute(effects.update().where(*unchanged, *conditions).values(values)).rowcount)

@@ -1,0 +1,101 @@
+"""One background thread that renews this process's leases, and keeps trying the writes that the journal refused."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ukemi._journal.columns import NOW
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.effects import effects
+from ukemi.errors import JournalError
+
+LEASE_S = 30.0
+_RETRY_S = 1.0
+
+_log = logging.getLogger("ukemi")
+
+
+class _Keeper:
+    def __init__(self) -> None:
+        self.leases: dict[str, tuple[Journal, str]] = {}  # by token
+        self.owed: list[Callable[[], object]] = []
+        self.wake = threading.Event()
+        self._started = threading.Lock()
+        self._paying = threading.Lock()
+
+    def start(self) -> None:
+        if self._started.acquire(blocking=False):
+            try:
+                threading.Thread(target=self._run, name="ukemi-effects", daemon=True).start()
+            except RuntimeError:  # no more threads, or the interpreter is exiting
+                self._started.release()
+
+    def pay(self) -> None:
+        with self._paying:
+            give_up = time.monotonic() + _RETRY_S
+            for write in list(self.owed):
+                try:
+                    write()
+                except JournalError:
+                    if time.monotonic() > give_up:  # each of the rest could take a whole timeout to fail
+                        return
+                    continue
+                except Exception:
+                    _log.exception("could not record how an effect ended, so its outcome stays unknown")
+                self.owed.remove(write)
+
+    def _run(self) -> None:
+        while True:
+            # Real time, since a test's clock would make this a busy loop.
+            self.wake.wait(_RETRY_S if self.owed else LEASE_S / 6)
+            self.wake.clear()
+            self._renew()
+            self.pay()
+
+    def _renew(self) -> None:
+        held = self.leases.copy()
+        for journal in {journal for journal, _ in held.values()}:
+            mine = {token: effect_id for token, (owner, effect_id) in held.items() if owner is journal}
+            renewal = effects.update().where(effects.c.id.in_(mine.values()), effects.c.token.in_(mine))
+            # A lease that lapses costs a question to a person, never a repeat.
+            with suppress(Exception), journal.write("leases", durable=False) as connection:
+                connection.execute(renewal.values(lease_until=NOW + LEASE_S))
+
+
+_keeper = _Keeper()
+
+
+def hold(token: str, journal: Journal, effect_id: str) -> None:
+    _keeper.leases[token] = journal, effect_id
+    _keeper.start()
+
+
+def holds(token: str) -> bool:
+    return token in _keeper.leases
+
+
+def release(token: str) -> None:
+    _keeper.leases.pop(token, None)
+
+
+def owe(write: Callable[[], object]) -> None:
+    """Call `write` until it raises no `JournalError`, and once more at exit."""
+    _keeper.owed.append(write)
+    _keeper.start()
+    _keeper.wake.set()
+
+
+def _start_afresh() -> None:
+    global _keeper
+    _keeper = _Keeper()
+
+
+atexit.register(lambda: _keeper.pay())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

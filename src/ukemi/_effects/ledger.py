@@ -1,0 +1,264 @@
+"""The ledger's protocol, for sync and async callers alike. The package's docstring has its table of states."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+from ukemi import _clock, _settings
+from ukemi._cascade.steps import Sleep, Steps, Store
+from ukemi._effects import keeper
+from ukemi._effects.attempt import Attempt, describe
+from ukemi._effects.effect import Effect, KeyConflict, Outcome
+from ukemi._effects.entry import DONE, NOT_PERFORMED, SHORT_ID, STARTED, UNKNOWN, Entry, brief, change, look_up
+from ukemi._journal import processes
+from ukemi._journal.codec import redacted
+from ukemi._journal.columns import NOW
+from ukemi._journal.database import Journal, JournalOutage, already_open, open_journal
+from ukemi.errors import JournalError, LimitExceeded, OutcomeUnknown, SettingsError
+
+T = TypeVar("T")
+
+OUTAGE_PATIENCE_S = 15.0
+
+
+def perform(effect: Effect, journal: Journal | None = None) -> Steps[Outcome]:
+    """Replay the effect, or wait for it, or run its body, at most once.
+
+    The body's own exception comes out only when another `perform` would run the body again.
+    """
+    location = journal.location if journal else _settings.journal_location()
+    if location is None:
+        raise SettingsError(
+            f"{effect.tool} has `once_per`, so it needs a journal that outlives this process, and none is named."
+            " Set `journal` in ukemi.toml, UKEMI_JOURNAL or ukemi.configure(journal=...). Nothing was run."
+        )
+    effect.in_doubt = False
+    journal = journal or already_open(location) or (yield from _store(partial(open_journal, location), effect.deadline))
+    assert journal is not None
+    return (yield from _Performance(journal, effect).steps())
+
+
+class _Performance:
+    def __init__(self, journal: Journal, effect: Effect) -> None:
+        self.journal, self.effect = journal, effect
+        self.own: Attempt | None = None  # this call's attempt, once its body has failed
+        self.failure: Exception | None = None
+        self.outwaited = ""  # the token of an attempt that was given `settle` seconds to end
+
+    def steps(self) -> Steps[Outcome]:
+        # Most keys are new, so write the intent without looking first, unless a replay would be put out by that.
+        hopeful = not (self.effect.approve or self.effect.fence) and self._has_time()
+        entry = None if hopeful else (yield from self._look())
+        while True:
+            if entry is None or self._is_free(entry):
+                outcome = yield from self._try(entry)
+            else:
+                outcome = yield from self._meet(entry)
+            if outcome:
+                return outcome
+            entry = yield from self._look()
+
+    def _is_free(self, entry: Entry) -> bool:
+        if self.own and entry.generation != self.own.generation:
+            return True
+        keep = None if self.own else self.effect.keep
+        has_expired = entry.state == DONE and keep is not None and entry.now >= (entry.settled_at or 0) + keep
+        return entry.state == NOT_PERFORMED or has_expired
+
+    def _try(self, seen: Entry | None) -> Steps[Outcome | None]:
+        """Run the body, if the entry is still as it was `seen`. None means: look again."""
+        effect = self.effect
+        effect.in_doubt = bool(seen and seen.state == UNKNOWN)
+        if self.failure:
+            raise self.failure
+        self._require_time()
+        if effect.approve:
+            yield from effect.approve()
+        attempt = Attempt(self.journal, effect, seen)
+        if not (yield from self._begin(attempt)):
+            return None
+        effect.in_doubt = True
+        try:
+            value = yield from effect.body(attempt)
+        except GeneratorExit:
+            keeper.release(attempt.token)
+            raise
+        except BaseException as error:
+            yield from self._record_failure(attempt, error)
+            if not isinstance(error, Exception) or not effect.in_doubt or effect.passes(error):
+                raise
+            self.own, self.failure = attempt, error
+            return None
+        result = effect.codec.dump(value, lenient=True)
+        yield from self._record(attempt, partial(attempt.write_result, result))
+        effect.in_doubt = False
+        return Outcome(result)
+
+    def _begin(self, attempt: Attempt) -> Steps[bool]:
+        try:
+            if begun := (yield from _store(attempt.write_intent, self.effect.deadline)):
+                self._require_time()  # the write may have had to wait
+        except LimitExceeded:
+            yield from self._record(attempt, attempt.withdraw)
+            raise
+        except BaseException:
+            keeper.owe(attempt.withdraw)  # not here: the write may be hanging, and a cancelled caller must not wait
+            raise
+        return begun
+
+    def _record_failure(self, attempt: Attempt, error: BaseException) -> Steps[None]:
+        future = attempt.future
+        if future is None or (future.done() and not future.cancelled() and future.exception() is error):
+            not_performed = attempt.says_not_performed(error)
+            self.effect.in_doubt = attempt.earlier_unknown or not not_performed
+            yield from self._record(attempt, partial(attempt.write_failure, error, not_performed))
+        else:
+            yield from self._record(attempt, partial(attempt.write_overrun, error))
+
+    def _record(self, attempt: Attempt, write: Callable[[], None]) -> Steps[None]:
+        """What has happened cannot be undone by a journal that fails, so the call goes on and the write is owed."""
+        try:
+            yield from _store(write, self.effect.deadline)
+        except BaseException as fault:
+            attempt.record_later(write, fault)
+            if not isinstance(fault, JournalError):
+                raise
+
+    def _meet(self, entry: Entry) -> Steps[Outcome | None]:
+        effect = self.effect
+        if entry.arguments_digest != effect.arguments_digest:
+            effect.in_doubt = False
+            raise KeyConflict(_conflict(entry, effect))
+        effect.in_doubt = entry.state != DONE
+        is_own = bool(self.own and self.own.token == entry.token)
+        if entry.state == DONE:
+            if not is_own:
+                effect.tell("effect_replayed", f"{entry.title} had already happened, and was not run again.")
+            return Outcome(entry.result, replayed=not is_own, source=entry.source or "tool")
+        if entry.state == UNKNOWN:
+            return (yield from self._clear_up(entry))
+        if is_own:
+            self._escalate("the journal could not record its failure", entry)
+        if not (yield from self._wait(entry, self._time_left())):
+            self._escalate(f"{processes.describe(entry.process)} is still running it, and time is up", entry)
+        return None
+
+    def _clear_up(self, entry: Entry) -> Steps[Outcome | None]:
+        effect = self.effect
+        if effect.reconcile and (yield from self._reconcile(entry, effect.reconcile)):
+            return None
+        if effect.idempotent:
+            return (yield from self._try(entry))
+        if not effect.reconcile:
+            self._escalate("the tool has no `reconcile` to find out", entry)
+        if entry.ended_at is None or entry.earlier_unknown:
+            if self.outwaited == entry.token:
+                self._escalate("`reconcile` finds nothing, but the call is not known to have ended", entry)
+            wait, self.outwaited = effect.settle, entry.token
+        elif (wait := entry.ended_at + effect.settle - entry.now) <= 0:  # `now` was read before the question was put
+            if (yield from self._settle(entry, state=NOT_PERFORMED)):
+                effect.tell("effect_settled", f"{entry.title} did not happen: `reconcile` finds nothing.")
+            return None
+        if wait >= self._time_left():
+            self._escalate(f"`reconcile` finds nothing, but a request can land for {wait:.3g} s more", entry)
+        effect.tell("effect_waiting", f"{entry.title} is not found yet. Waiting {wait:.3g} s before asking again.")
+        yield from self._wait(entry, wait)
+        return None
+
+    def _reconcile(self, entry: Entry, reconcile: Callable[[str], Steps[Any]]) -> Steps[bool]:
+        """True if the effect was found."""
+        try:
+            found = yield from reconcile(entry.idempotency_key)
+            # Whoever wrote this meant "not found", or perhaps did not. Either guess can cost money.
+            if found is False or (isinstance(found, list | tuple | dict | str) and not found):
+                raise TypeError(f"it returned {found!r}, not a result or None")
+        except Exception as error:
+            if self.effect.passes(error):
+                raise
+            if self.effect.idempotent:
+                return False
+            self._escalate(f"`reconcile` failed ({describe(error)})", entry, error)
+        if found is None:
+            return False
+        if (yield from self._settle(entry, state=DONE, result=self.effect.codec.dump(found, lenient=True))):
+            self.effect.tell("effect_settled", f"{entry.title} happened: `reconcile` found it.")
+        return True
+
+    def _settle(self, entry: Entry, **values: Any) -> Steps[bool]:
+        return self._ask(partial(change, self.journal, entry, source="reconcile", settled_at=NOW, **values))
+
+    def _wait(self, entry: Entry, seconds: float) -> Steps[bool]:
+        """True as soon as the entry changes."""
+        end = _clock.active.now() + seconds
+        pause, longest = 0.005, 0.5 if entry.state == STARTED else max(0.5, seconds / 60)
+        while (left := end - _clock.active.now()) > 0:
+            yield Sleep(max(min(pause, left), 0.001))
+            pause = min(pause * 2, longest)
+            new = yield from self._look()
+            if not new or (new.token, new.state, new.ended_at) != (entry.token, entry.state, entry.ended_at):
+                return True
+        return False
+
+    def _look(self) -> Steps[Entry | None]:
+        return self._ask(partial(look_up, self.journal, self.effect.id))
+
+    def _ask(self, function: Callable[[], T]) -> Steps[T]:
+        try:
+            return (yield from _store(function, self.effect.deadline))
+        except JournalError as fault:
+            if self.effect.in_doubt:
+                self._escalate(str(fault))
+            raise
+
+    def _escalate(self, reason: str, entry: Entry | None = None, cause: Exception | None = None) -> NoReturn:
+        effect = self.effect
+        error = (entry and entry.error) or (self.failure and describe(self.failure))
+        what = f"{entry.title if entry else effect.tool} may or may not have happened"
+        message = f"{what}{f' ({error})' if error else ''}: {reason}."
+        effect.tell("effect_unknown", message)
+        advice = f"Do not repeat it. A person has to check, and settle it: ukemi effects show {effect.id[:SHORT_ID]}"
+        raise OutcomeUnknown(f"{message} {advice}", effect_id=effect.id) from cause or self.failure
+
+    def _time_left(self) -> float:
+        return math.inf if self.effect.deadline is None else self.effect.deadline - _clock.active.now()
+
+    def _has_time(self) -> bool:
+        return self._time_left() >= (self.effect.timeout or 0)
+
+    def _require_time(self) -> None:
+        if not self._has_time():
+            left, timeout = self._time_left(), self.effect.timeout
+            why = f"{left:.3g} s are left, less than its timeout of {timeout:g} s" if left > 0 else "time is up"
+            raise LimitExceeded(f"{self.effect.tool} was not started: {why}.", limit="deadline")
+
+
+def _store(function: Callable[[], T], deadline: float | None) -> Steps[T]:
+    """Rides out a restart of the database."""
+    give_up, pause = math.inf, 0.0
+    while True:
+        try:
+            found: T = yield Store(function)
+            return found
+        except JournalOutage:
+            now = _clock.active.now()
+            give_up = min(give_up, now + OUTAGE_PATIENCE_S, math.inf if deadline is None else deadline)
+            if pause and now + pause > give_up:
+                raise
+        yield Sleep(pause)
+        pause = min(pause * 2 or 0.05, 1.0)
+
+
+def _conflict(entry: Entry, effect: Effect) -> str:
+    recorded, asked = entry.arguments, redacted(json.loads(effect.arguments_json))
+    differences = [
+        f"{name} was {brief(recorded.get(name))}, not {brief(asked.get(name))}"
+        for name in sorted(recorded.keys() | asked.keys())
+        if recorded.get(name) != asked.get(name)
+    ]
+    standing = {DONE: "has already happened", STARTED: "is already running", UNKNOWN: "may already have happened"}
+    details = f" ({'; '.join(differences[:5])})" if differences else ""
+    return f"{entry.title} {standing[entry.state]} with other arguments{details}. This call was not run."

@@ -1,0 +1,49 @@
+"""Removing old history. The ledger is never pruned, nor is the story of anything that is still open."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from sqlalchemy import ColumnElement, Table, func, select, tuple_
+
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.effects import UNSETTLED, effects
+from ukemi._journal.tables.events import BUCKET_S, call_counts, events
+
+_BATCH = 2000  # rows a transaction, so that running work is not held up
+
+
+def _old_rows(before: float) -> Iterator[tuple[str, Table, ColumnElement[bool]]]:
+    """What to call them, their table, and which of its rows may go."""
+    open_runs = select(effects.c.run_id).where(UNSETTLED)
+    yield "events", events, (events.c.at < before) & events.c.run_id.not_in(open_runs)
+    yield "call counts", call_counts, call_counts.c.bucket + BUCKET_S <= before
+
+
+def prune(journal: Journal, *, older_than: float, dry_run: bool = False) -> dict[str, int]:
+    """Returns how many rows of each kind were removed, or would be."""
+    removed: Counter[str] = Counter()
+    for name, table, is_old in _old_rows(journal.now() - older_than):
+        removed[name] += _count(journal, table, is_old) if dry_run else _delete(journal, table, is_old)
+    return dict(removed)
+
+
+def _count(journal: Journal, table: Table, is_old: ColumnElement[bool]) -> int:
+    with journal.read() as connection:
+        return connection.execute(select(func.count()).select_from(table).where(is_old)).scalar_one()
+
+
+def _delete(journal: Journal, table: Table, is_old: ColumnElement[bool]) -> int:
+    """The search, which may scan the table, is a read: only the deleting takes the writers' turn."""
+    key, total = table.primary_key.columns.values(), 0
+    query = search = select(*key).where(is_old).order_by(*key).limit(_BATCH)
+    while True:
+        with journal.read() as connection:
+            found = [tuple(row) for row in connection.execute(query)]
+        if not found:
+            return total
+        span = tuple_(*key).between(tuple_(*found[0]), tuple_(*found[-1]))
+        with journal.write(durable=False) as connection:
+            total += connection.execute(table.delete().where(span, is_old)).rowcount
+        query = search.where(tuple_(*key) > tuple_(*found[-1]))
