@@ -108,6 +108,8 @@ FAMILIES: dict[str, Family] = {
         "Check with the service whether it happened, then settle it with `ukemi effects`."),
     "declared_retryable": Family("transient", "The code asked for another attempt", _AGAIN,
         "Try again, with the hint if there is one."),
+    "custom": Family("unknown", "One of your own codes applies", ("retry", "escalate"),
+        "Follow your own procedure for this code."),
     "unknown": Family("unknown", "The cause is not recognised", ("retry", "escalate"),
         "Read the error; if it recurs, add a rule for it to ukemi.toml."),
 }

@@ -1,0 +1,89 @@
+"""Model requests that are refused for what they hold, or for whom they are sent to."""
+
+from ukemi._diagnosis.rule import Rule
+from ukemi._diagnosis.rules.terms import ABSENT, BAD, BARRED, CANNOT, DECISIVE, GENERAL, LOOSE, PARAMETER, SPECIFIC
+
+_CALL = "tool_call|tool_use|function_call"
+_RESULT = "tool_result|tool_message|tool_response|tool_output|function_response|call_output|role_tool|toolmessage"
+_FEATURE = (
+    "tools|tool_use|tool_calling|function_calling|functions|images|image_input|image_url|vision|multimodal|audio|video"
+    "|pdf|streaming|json_mode|json_schema|structured_output|system_message|system_prompt|system_instruction|embeddings"
+    "|developer_instruction|chat|completions|generate|caching|web_search|grounding|documents|file_input|responses_api"
+)
+_SETTING = (
+    "temperature|top_p|top_k|penalty|logprobs|logit_bias|seed|stop|reasoning_effort|stream_options|max_tokens|verbosity"
+    "|parallel_tool_calls|budget_tokens|thinking_budget|thinking_level|service_tier|tool_choice|cache_control|beta"
+)
+_LACKS = "unsupported|not_enabled|not_implemented|only_supported|not_compatible|incompatible|not_work"
+_RETIRED = (
+    "deprecated|decommissioned|retired|discontinued|sunset|end_life|legacy|no_longer_available|no_longer_supported"
+)
+
+# fmt: off
+RULES = (
+    Rule("bad_history", DECISIVE,
+         f"{_CALL} ... without|must_followed|not|lack|missing|no ... {_RESULT}|response_messages;"
+         f"{_RESULT} ... must ... {_CALL}; no {_RESULT}|{_CALL} found; unexpected {_CALL} id; expected {_RESULT};"
+         f"{_CALL} id|ids ... unique|not_found|duplicate|too_long|must|not_match; duplicate .. {_CALL}|item|{_RESULT};"
+         "number function calls|response ... responses|call; function call|response turn ... immediately after;"
+         "roles|turns|messages must alternate; invalid chat history; message order; orphan|orphaned|dangling .. tool;"
+         "thinking .. blocks ... cannot modified; signature .. thinking; thought signature; expected thinking;"
+         "without .. required .. reasoning|following|preceding item; reasoning content ... missing|must|passed_back;"
+         f"missing .. reasoning_content|{_CALL}_id; encrypted content ... verified|decrypted; invalid encrypted content;"
+         f"item with id ... not found; {_RESULT} blocks ... exceeds",
+         "An assistant message with 'tool_calls' must be followed by tool messages."),
+    Rule("bad_history", SPECIFIC,
+         "unexpected|expected .. role; first|last|final .. message|turn|block .. must|cannot; assistant .. prefill;"
+         "conversation|messages must .. start|end|begin; system message .. must .. first|beginning; consecutive .. messages;"
+         "content|text .. blocks|field|parts ... non_empty|empty|blank|non_whitespace; messages must .. non_empty;"
+         "at least one .. message; contents not & contents; messages .. illegal|empty; multi turn & alternate|ends;"
+         f"messages # .. content ... must|required|invalid|expected; message ... must not empty; no user query|message;"
+         "assistant message must .. content; assistant content ... whitespace; contents .. must not empty",
+         "The first message must use the user role.", only="model", unless="image|image_url"),
+    Rule("session_expired", DECISIVE,
+         f"previous response ... {ABSENT}; container|cached_content|conversation .. expired",
+         "Previous response with id 'resp_1' not found."),
+
+    Rule("model_unavailable", DECISIVE,
+         f"model ... {_RETIRED}; {_RETIRED} ... model; deployment {ABSENT}; model {ABSENT}; no such model;"
+         "on demand throughput unsupported; not supported by provider; no endpoints found name;"
+         "try pulling; non serverless model; model identifier invalid; 模型不存在|无可用渠道|模型已下线",
+         "The model was retired on 1 June.",
+         unless=f"{PARAMETER}|{_SETTING} .. {_RETIRED}; rate limit; support .. {_FEATURE}"),
+    Rule("unsupported_feature", DECISIVE,
+         f"not support|accept|handle .. {_FEATURE}; {_FEATURE} .. {_LACKS}; no endpoints .. support|handle;"
+         f"unsupported parameter tools; not .. chat|multimodal|vision model; operation .. {_LACKS} & model;"
+         "model .. only supported|available in|with|on .. api|responses|name; unknown variant image url;"
+         "not support thinking; response format ... unavailable|unsupported & json_schema|json_object",
+         "This model does not support image input.", only="model",
+         unless=f"unsupported value; {_SETTING} .. {_LACKS}; support .. {_SETTING}; not found api version;"
+                "unsupported image|file|mime|media; schema .. keyword|property"),
+    Rule("model_unavailable", SPECIFIC,
+         f"model|deployment|engine ... {ABSENT}; unknown|invalid|unsupported|unrecognized model; no endpoints found;"
+         "model unsupported; model .. not_deployed|not_served|not_loaded|not_offered; no models loaded; cannot find model;"
+         f"notfounderror|not_found_error .. model; {CANNOT} load model; no allowed providers; no healthy deployments;"
+         "unavailable model; model .. unavailable & 400|404|plan|tier|account",
+         "The model `heron-9` does not exist.", only="model",
+         unless="file|tool|function|item .. not found; model output|response; temporarily; try again in"),
+
+    Rule("bad_parameter", SPECIFIC,
+         f"unsupported|unknown|unrecognized|unexpected|extraneous|extra|additional .. {PARAMETER}|inputs|variant|value;"
+         f"{PARAMETER} .. {BARRED}|unrecognized|deprecated; not support .. parameter|{_SETTING}; unknown name;"
+         f"{_SETTING} .. must|cannot|only|invalid|deprecated|{BARRED}|out_range|not_enabled; invalid .. schema|{_SETTING};"
+         "request|json body .. invalid|not_parse|malformed; cannot parse .. json|request body; invalid json payload;"
+         f"{CANNOT} deserialize; must contain word json; cannot both; mutually exclusive; array too long; string too long;"
+         f"{BAD}|unsupported|corrupt .. image|base_64|mime_type|media_type|file_format; cannot process|decode .. image;"
+         "image ... not match .. media type; tool names must unique; not match pattern; cannot fetch content;"
+         "参数 .. 错误|有误|非法|无效",
+         "Unrecognized request argument supplied: verbosity", only="model", unless="typeerror|valueerror & got"),
+    Rule("bad_parameter", LOOSE,
+         f"{BAD} request|value|type|input|format|{PARAMETER}; must; validation error|failed|exception; unprocessable;"
+         "expected .. got|received|found; out range; should; not allowed; required",
+         "size must be even"),
+    Rule("unsupported_feature", GENERAL,
+         "not implemented; notimplementederror; operation|feature|capability .. unsupported; unsupported operation|feature;"
+         "model .. not support; server|client not support",
+         "That operation is not supported by this backend."),
+    Rule("unsupported_feature", LOOSE, "unsupported", "Not supported."),
+)
+# fmt: on

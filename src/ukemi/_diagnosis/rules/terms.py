@@ -1,0 +1,15 @@
+"""Words that mean the same in an error, and short names for the weights."""
+
+from ukemi._diagnosis.rule import Weight
+
+HINT, LOOSE, GENERAL = Weight.HINT, Weight.LOOSE, Weight.GENERAL
+SPECIFIC, DECISIVE, REPORT = Weight.SPECIFIC, Weight.DECISIVE, Weight.REPORT
+
+CANNOT = "cannot|failed|error|not_able"
+OVER = "exceeded|reached|hit|exhausted|surpassed|used_up|depleted|spent|breached"
+ABOVE = "exceeds|longer_than|larger_than|greater_than|bigger_than|more_than|beyond|over|above|overflows|surpasses"
+TOO_BIG = "too_long|too_large|too_big|oversized"
+ABSENT = "not_found|not_exist|no_longer_exists|cannot_found"
+BAD = "invalid|incorrect|wrong|bad|malformed|illegal"
+BARRED = "not_allowed|not_permitted|unsupported|forbidden|prohibited"
+PARAMETER = "parameter|argument|field|property|option|key|keyword|attribute"

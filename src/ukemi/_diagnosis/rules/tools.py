@@ -1,0 +1,58 @@
+"""What tools, APIs, databases and browsers say about a call."""
+
+from ukemi._diagnosis.rule import Rule
+from ukemi._diagnosis.rules.terms import ABSENT, BAD, CANNOT, DECISIVE, GENERAL, LOOSE, PARAMETER, SPECIFIC
+
+_ELSEWHERE = "tool command"
+
+# fmt: off
+RULES = (
+    Rule("session_expired", DECISIVE,
+         f"session .. {ABSENT}|expired|terminated|closed|deleted|invalid|no_longer_valid; invalid|unknown|missing|no session;"
+         "no valid session; server not initialized; before initialization .. complete; sandbox .. not_found|not_running;"
+         "target ... browser closed; cursor .. not_found|expired; no such window; transaction aborted & commands ignored",
+         "Bad Request: No valid session ID provided",
+         unless="log|sign in; token|credentials|sso; limit; client session; crashed"),
+    Rule("bad_arguments", DECISIVE,
+         "intercepts pointer events; click intercepted; strict mode violation; element not .. visible|interactable|enabled;"
+         "element not .. input|editable|select; outside viewport; found # matches|occurrences; multiple occurrences|matches;"
+         "file not read; read .. first|before & file & edit|writing|overwrite",
+         "strict mode violation: the locator resolved to 3 elements"),
+    Rule("not_found", DECISIVE,
+         "waiting locator|selector|get_by; no such element; cannot locate element; stale element; not attached dom;"
+         f"ref ... not found & snapshot; string|text replace {ABSENT}; old string|str ... not_found|not_appear",
+         "Timeout 5000ms exceeded while waiting for locator('#pay')"),
+    Rule("business_rule", SPECIFIC,
+         "card declined|expired; already refunded|cancelled|captured|paid|shipped; conflicting requirements & business|task;"
+         "business rule",
+         "Your card was declined."),
+    Rule("conflict", SPECIFIC,
+         "already exists|taken|registered; duplicate key|entry; unique|foreign_key constraint|violation; eexist|enotempty;"
+         "modified|changed since; version|edit|write|update conflict; precondition failed; etag|sha .. mismatch;"
+         "conditional check|request failed; not mergeable; stale data|object|version; directory not empty; file exists;"
+         "idempotent|idempotency ... same|different parameters; object modified",
+         "duplicate key value violates unique constraint"),
+    Rule("bad_arguments", DECISIVE,
+         f"missing .. required .. {PARAMETER}|positional; required {PARAMETER} .. missing|not_found",
+         "missing 1 required positional argument: 'city'", code="TOOL.INVOCATION.MISSING_REQUIRED", only="tool"),
+    Rule("bad_arguments", SPECIFIC,
+         f"field required; required property; {PARAMETER} .. required|missing; missing {PARAMETER}",
+         "'city' is a required property", code="TOOL.INVOCATION.MISSING_REQUIRED", only=_ELSEWHERE),
+    Rule("bad_arguments", SPECIFIC,
+         "must .. valid integer|number|string|boolean|list|dictionary; not type; invalid type; invalid literal;"
+         "expected string|number|integer|boolean|array|object .. received|got; cannot convert; invalid input syntax",
+         "Input should be a valid integer", code="TOOL.INVOCATION.TYPE_MISMATCH", only=_ELSEWHERE),
+    Rule("bad_arguments", SPECIFIC,
+         f"{BAD}|unknown|unrecognized|unexpected .. {PARAMETER}|flag|enum_value|choice|cursor|selector|regex; 32602;"
+         "eisdir|enotdir|enametoolong|isadirectoryerror|notadirectoryerror; not_null|check constraint; value|data too long;"
+         "query .. too long|short; must absolute; additional properties; extra inputs; validation error|failed;"
+         "input|arguments .. not match .. schema; no such option",
+         "error: unrecognized arguments: --fast", only=_ELSEWHERE),
+    Rule("not_found", GENERAL,
+         f"{ABSENT}; no such; enoent; {CANNOT} find|locate; unknown column|table|database|channel|user|id|field;"
+         "undefined table|column; cannot resolve .. repository|user|node; invalid object|column name; 不存在|未找到",
+         "Order 1042 does not exist.", unless="no such host; server error; 5 server; host not found; remote name"),
+    Rule("conflict", LOOSE, "conflict; already; integrity error; constraint", "The branch is already merged."),
+    Rule("bad_arguments", LOOSE, f"{BAD}; usage; too long|short; cannot empty", "Invalid postcode.", only=_ELSEWHERE),
+)
+# fmt: on

@@ -1,0 +1,51 @@
+"""What an HTTP status says, and where one stands in a text."""
+
+from __future__ import annotations
+
+import re
+
+from ukemi._diagnosis.rule import Weight
+
+# fmt: off
+_CAUSES = {
+    401: "auth", 402: "quota", 403: "permission", 404: "not_found", 405: "bad_parameter", 407: "auth", 408: "timeout",
+    409: "conflict", 410: "not_found", 412: "conflict", 413: "request_too_large", 414: "request_too_large",
+    423: "busy", 424: "server_error", 425: "busy", 429: "rate_limited", 431: "request_too_large", 451: "permission",
+    498: "overloaded", 499: "timeout", 501: "unsupported_feature", 502: "server_error", 503: "overloaded",
+    504: "timeout", 507: "disk_full", 511: "auth", 520: "server_error", 521: "connection", 522: "timeout",
+    523: "connection", 524: "timeout", 525: "connection", 526: "config", 529: "overloaded",
+}
+# fmt: on
+_NUMBER = re.compile(r"[45]\d\d(?![\w%/-]|[.,:]\d)")
+_BEFORE = re.compile(
+    r"(?:(?:status|code|http(?:/[\d.]{1,3})?|error|exception|response|returned|responded|got|received|failed)"
+    r"(?: with| was| of)?[\s\"':=(\[<-]{0,5}|[(\[<]|\A[\s\"']{0,3})\Z",
+    re.I,
+)
+_AFTER = re.compile(
+    r"[\s:(-]{1,3}(?:Bad |Unauth|Payment|Forbid|Not Found|Conflict|Gone|Unproc|Too Many|Internal|Service |Gateway"
+    r"|(?:Client|Server) Error|Request (?:Ent|Time)|Payload|status|error|response)",
+    re.I,
+)
+_A_COUNT = re.compile(r" (?:tokens|bytes|char|ms|seconds|items|rows|files|lines|tests|passed)")
+
+
+def cause_of(status: int) -> tuple[str, Weight] | None:
+    if status in _CAUSES:
+        return _CAUSES[status], Weight.STATUS
+    if status < 400:
+        return None
+    return "bad_parameter" if status < 500 else "server_error", Weight.VAGUE_STATUS
+
+
+def innermost(status: int | None, text: str) -> int | None:
+    """A proxy wraps what it got in a 200, a 400 or a 5xx of its own, so there the last status in the text counts."""
+    if status and 400 < status < 500:
+        return status
+    for found in reversed(list(_NUMBER.finditer(text))):
+        start, end = found.span()
+        if text[start - 1 : start].isalnum() or _A_COUNT.match(text, end):
+            continue
+        if int(found[0]) % 100 < 32 and (_AFTER.match(text, end) or _BEFORE.search(text[max(start - 24, 0) : start])):
+            return int(found[0])
+    return status

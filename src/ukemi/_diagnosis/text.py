@@ -1,0 +1,104 @@
+"""Turns a log as it was really saved, of any size, into a few clean lines."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+CHUNK = 1 << 18
+WHOLE = 16_000  # a text up to this many characters is read whole
+_END = 5_000  # of a longer one: this much of its start and of its end,
+_LINES = 40  # and this many of the first and of the last lines between them that speak of trouble
+_LINE = 400
+
+_TROUBLE = ("error", "fail", "fatal", "exception", "panic", "killed", "denied", "err!", "cannot", "no space", "refused")
+_ESCAPES = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033)(?:\[[0-?]{0,40}[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)")
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
+_DAY = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} [ \d]\d )"
+_STAMPS = re.compile(
+    rf"^(?:(?:\[{_DAY}?{_TIME}\]|{_DAY}?{_TIME}|#\d{{1,3}} \d{{1,5}}\.\d{{1,3}})(?:[ \t]|$)){{1,2}}", re.M
+)
+_NOISE = re.compile("[\x00\ufeff\ufffd\ud800-\udfff]")
+
+
+def encoding_of(start: bytes) -> str:
+    """The encoding of a file that begins with `start`. Windows shells save UTF-16, with or without a mark."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    sample = start[:400]
+    even, odd = sample[::2].count(0), sample[1::2].count(0)
+    if abs(even - odd) > len(sample) / 4:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8-sig"
+
+
+def decode(data: bytes) -> str:
+    return data.decode(encoding_of(data), "replace")
+
+
+def decode_chunks(chunks: Iterable[bytes]) -> Iterator[str]:
+    rest = iter(chunks)
+    first = next(rest, b"")
+    return codecs.iterdecode(chain([first], rest), encoding_of(first), "replace")
+
+
+def clean(text: str) -> str:
+    """`text` without colours, carriage returns, undecodable bytes, and the timestamps that start its lines."""
+    if "\x1b" in text or "\\" in text:
+        text = _ESCAPES.sub("", text)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\x00" in text or not text.isascii():
+        text = _NOISE.sub("", text)
+    return _STAMPS.sub("", text) if text[:1] in "0123456789[#" or "\n" in text or text[3:4] == " " else text
+
+
+def shorten(text: str | bytes) -> str:
+    """What is worth reading of `text`."""
+    if len(text) <= WHOLE:
+        return text if isinstance(text, str) else decode(text)
+    starts = range(0, len(text), CHUNK)
+    if isinstance(text, str):
+        return digest(text[start : start + CHUNK] for start in starts)
+    return digest(decode_chunks(text[start : start + CHUNK] for start in starts))
+
+
+def digest(chunks: Iterable[str]) -> str:
+    """As `shorten`, for a stream: linear time, constant memory."""
+    head: str | None = None
+    held = ""
+    first: list[str] = []
+    last: deque[str] = deque(maxlen=_LINES)
+    for chunk in chunks:
+        held += chunk
+        if len(held) <= WHOLE:
+            continue
+        if head is None:
+            cut = held.rfind("\n", _END // 2, _END) + 1 or _END
+            head, held = held[:cut].removesuffix("\n"), held[cut:]
+        cut = held.rfind("\n", -_END - _LINE, -_END) + 1 or len(held) - _END
+        lines = _troubled_lines(held[:cut])
+        room = _LINES - len(first)
+        first += lines[:room]
+        last.extend(lines[room:])
+        held = held[cut:]
+    return held if head is None else "\n".join([head, *first, *last, held])
+
+
+def _troubled_lines(text: str) -> list[str]:
+    lowered = text.encode("ascii", "replace").lower().decode()  # keeps every position, as str.lower may not
+    spans: dict[int, int] = {}
+    for word in _TROUBLE:
+        at = lowered.find(word)
+        while at >= 0:
+            floor = max(at - _LINE // 2, 0)
+            start = lowered.rfind("\n", floor, at) + 1 or floor
+            end = lowered.find("\n", at, start + _LINE)
+            spans[start] = end = start + _LINE if end < 0 else end
+            at = lowered.find(word, end)
+    return [text[start:end] for start, end in sorted(spans.items())]

@@ -1,0 +1,146 @@
+"""Reads how long the other side asked us to wait. Time already spent, and a client's own backoff, are not that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+
+_LONGEST = 400 * 86_400
+_AN_EPOCH = 1e9  # a larger number of seconds is a time, not a duration
+
+# fmt: off
+_UNITS = {
+    **dict.fromkeys(("ms", "msec", "millisecond", "毫秒"), 0.001), **dict.fromkeys(("s", "sec", "second", "秒"), 1),
+    **dict.fromkeys(("m", "min", "minute", "分钟", "分"), 60), **dict.fromkeys(("h", "hr", "hour", "小时"), 3600),
+    **dict.fromkeys(("d", "day", "天"), 86_400),
+}
+_COUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "three": 3, "five": 5, "ten": 10, "fifteen": 15, "thirty": 30}
+# fmt: on
+_NUMBER = r"\d{1,13}(?:\.\d{1,20})?"
+_UNIT = "|".join(sorted(_UNITS, key=len, reverse=True))
+_PART = re.compile(rf"({_NUMBER} ?|(?:{'|'.join(_COUNTS)}) )({_UNIT})(?:s|\(s\))?(?![a-z])")
+_DURATION = (
+    rf"(?P<duration>(?:{_PART.pattern}(?:,? and |,? )?){{1,4}}|\d{{1,2}}:\d\d:\d\d(?![\d:]| ?(?:[ap]m|utc|gmt)))"
+)
+_DATE = (
+    r"(?P<date>\d{4}-\d\d-\d\d(?:t| | at )\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:z| ?[+-]\d\d:?\d\d| utc)"
+    r"|[a-z]{3}, \d\d [a-z]{3} \d{4} \d\d:\d\d:\d\d gmt)"
+)
+_ABOUT = r"(?:(?:about|approximately|approx\.|around|roughly|at least|another|up to|in) |~){0,2}"
+_SENTENCES = re.compile(
+    r"(?:(?:try|trying|attempt|back|send|request|call)(?: [a-z]{1,10}){0,2} again|retry|retried|resets?|come back|resend"
+    r"|available(?: again)?|lifted|refills?|renews?|resumes?|regain access|(?:cooldown|ban|block) (?:ends|expires))"
+    r"(?: (?:it|the|your|this) ?[a-z]{0,10})? (?:in|after|at|on):? "
+    r"|(?:wait(?: for| of| until| time)?|retry[ _-]?(?:after|delay)|back off(?: for)?|cool ?down(?: for| of)?"
+    r"|(?:blocked|limited|banned) (?:for|until)):? "
+)
+_AMOUNT = re.compile(rf"{_ABOUT}(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER})(?=[.,;)\"']?(?:$|\n)|[.,;)\"'](?!\d)))")
+_SPENT = re.compile(r"(?:total|max|maximum|will|lock|to|retrying,?)(?: retry)? \Z")
+_FIELDS = re.compile(
+    r"(?:retry[_-]?(?:after|delay|in)|estimated_time|quotaresetdelay|resets?[_-]?(?:in|after)|wait[_-]?(?=sec|ms))"
+    rf"[_-]?(?P<unit>ms|millis|s|secs?|seconds)?[\"']?(?: ?[:=] ?|, | \{{\s{{0,8}}seconds: )[\"']?(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER}))"
+)
+_CHINESE = re.compile(rf"{_DURATION} ?(?:后|後|之后)")
+_CUES = ("again", "retr", "wait", "reset", "back", "estimated_time", "cool", "available", "后", "後", "ed for", "until")
+_HEADER_IN_TEXT = re.compile(r"((?:x-|anthropic-)?rate-?limit[\w-]{1,40}|date)[\"']?: ?[\"']?([^\"'\n]{1,40})")
+
+
+def asked_in_headers(headers: Mapping[str, str], now: float | None) -> float | None:
+    for name, scale in (("retry-after-ms", 0.001), ("x-ms-retry-after-ms", 0.001), ("x-amz-retry-after", 0.001)):
+        with suppress(KeyError, ValueError):
+            if (wait := _plausible(float(headers[name]) * scale)) is not None:
+                return wait
+    stated = headers.get("retry-after") or headers.get("x-retry-after")
+    return _from_value(stated, _server_time(headers, now)) if stated else None
+
+
+def asked_in_text(text: str, headers: Mapping[str, str], now: float | None) -> float | None:
+    text = text.lower()
+    if not any(cue in text for cue in _CUES):
+        return None
+    now = _server_time(headers, now)
+    for lead in _SENTENCES.finditer(text):
+        amount = _AMOUNT.match(text, lead.end())
+        if not amount or _SPENT.search(text[max(lead.start() - 16, 0) : lead.start()]) and "need to" not in text:
+            continue
+        if (wait := _seconds(amount, now)) is not None and not (amount["bare"] and "after" not in lead[0]):
+            return wait
+    if field := _FIELDS.search(text):
+        wait = _seconds(field, now)
+        return wait / 1000 if wait and field["unit"] in ("ms", "millis") else wait
+    found = None if text.isascii() else _CHINESE.search(text)
+    return _duration(found["duration"]) if found else None
+
+
+def until_reset(text: str, headers: Mapping[str, str], now: float | None) -> float | None:
+    """The wait until every spent allowance is back. Services send these headers on any answer, spent or not."""
+    if not headers and "-reset" in text.lower():
+        headers = dict(_HEADER_IN_TEXT.findall(text.lower()))
+    now = _server_time(headers, now)
+    spent, unsure = [], []
+    for name, value in headers.items():
+        if "reset" in name and "limit" in name and (wait := _from_value(value, now)) is not None:
+            left = headers.get(name.replace("reset-after", "reset").replace("reset", "remaining"), "").strip(" ,")
+            if left == "0":
+                spent.append(wait)
+            elif not left or left == "-1" or "token" in name:  # some tokens may be left, yet too few for the request
+                unsure.append(wait)
+    return max(spent) if spent else min(unsure, default=None)
+
+
+def _server_time(headers: Mapping[str, str], now: float | None) -> float | None:
+    """The server's own clock is the one that its dates refer to."""
+    return (_epoch(headers["date"]) if "date" in headers else None) or now
+
+
+def _from_value(value: str, now: float | None) -> float | None:
+    value = value.strip().lower()
+    with suppress(ValueError):
+        return _from_number(float(value), now)
+    if re.fullmatch(_DURATION, value):
+        return _duration(value)
+    return _until(_epoch(value), now)
+
+
+def _seconds(found: re.Match[str], now: float | None) -> float | None:
+    if found["duration"]:
+        return _duration(found["duration"])
+    return _until(_epoch(found["date"]), now) if found["date"] else _from_number(float(found["bare"]), now)
+
+
+def _from_number(number: float, now: float | None) -> float | None:
+    if number < _AN_EPOCH:
+        return _plausible(number)
+    return _until(number / 1000 if number > 1000 * _AN_EPOCH else number, now)
+
+
+def _duration(text: str) -> float | None:
+    if ":" in text:
+        hours, minutes, seconds = map(int, text.split(":"))
+        return _plausible(hours * 3600 + minutes * 60 + seconds)
+    return _plausible(sum(float(_COUNTS.get(n.strip(), n)) * _UNITS[unit] for n, unit in _PART.findall(text)))
+
+
+def _epoch(date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        if date[:4].isdigit():
+            moment = datetime.fromisoformat(date.upper().replace(" AT ", "T").replace(" UTC", "Z"))
+        else:
+            from email.utils import parsedate_to_datetime  # slow to import, and seldom needed
+
+            moment = parsedate_to_datetime(date)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
+def _until(moment: float | None, now: float | None) -> float | None:
+    """A moment long past comes from an old log, and says nothing about today."""
+    if moment is None or now is None or not moment > now - 60:
+        return None
+    return _plausible(max(moment - now, 0.0))
+
+
+def _plausible(seconds: float) -> float | None:
+    return round(float(seconds), 6) if 0 <= seconds <= _LONGEST else None

@@ -1,0 +1,119 @@
+"""Sets wording, status and exception class against each other, and names the cause that has the most behind it."""
+
+from __future__ import annotations
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from ukemi._diagnosis import statuses
+from ukemi._diagnosis.families import FAMILIES
+from ukemi._diagnosis.model import Layer
+from ukemi._diagnosis.phrases import Index, Passage, Phrase, Span
+from ukemi._diagnosis.reading import Reading
+from ukemi._diagnosis.reports import report_in
+from ukemi._diagnosis.rule import Rule, Weight
+from ukemi._diagnosis.rules import RULES
+from ukemi._diagnosis.words import split_name
+
+_CONFIDENCE = {
+    Weight.HINT: 0.4,
+    Weight.VAGUE_STATUS: 0.65,
+    Weight.LOOSE: 0.55,
+    Weight.CLASS: 0.8,
+    Weight.STATUS: 0.8,
+    Weight.NAMED_CLASS: 0.85,
+    Weight.GENERAL: 0.85,
+    Weight.SPECIFIC: 0.9,
+    Weight.DECISIVE: 0.92,
+    Weight.REPORT: 0.92,
+}
+# The same words mean another thing in another layer.
+_IN_LAYER = {
+    ("tool", "bad_parameter"): "bad_arguments",
+    ("command", "bad_parameter"): "bad_arguments",
+    ("command", "bug"): "code_error",
+}
+
+
+class Finding(NamedTuple):
+    cause: str
+    weight: Weight
+    source: str  # "wording", "status", "exception class" or "layout"
+    seen: str = ""  # the status, the class or the layout's name
+    span: Span | None = None  # of the wording
+    line: str = ""  # of the layout
+    code: str = ""
+
+
+def findings(text: str, reading: Reading, status: int | None, classes: list[str], layer: Layer) -> list[Finding]:
+    """All that speaks for some cause, heaviest first. `classes` runs from the innermost outwards."""
+    rules = _rules_holding(reading.passage, layer)
+    found = [Finding(rule.cause, rule.weight, "wording", span=span, code=rule.code) for rule, span in rules]
+    if layer != "model" and (report := report_in(text)):
+        found = _within_report(report[0].cause, report[0].name, report[1], found) + found
+    if status and (meaning := statuses.cause_of(status)):
+        cause = "model_unavailable" if status in (404, 410) and layer == "model" else meaning[0]
+        found.append(Finding(cause, Weight.LOOSE if cause != meaning[0] else meaning[1], "status", str(status)))
+    found += filter(None, (_class_finding(name, layer) for name in dict.fromkeys(classes)))
+    found.sort(key=lambda finding: -finding.weight)
+    return [each._replace(cause=cause) if (cause := _IN_LAYER.get((layer, each.cause))) else each for each in found]
+
+
+def confidence(found: list[Finding]) -> float:
+    """That of the first finding: more if evidence of another sort agrees, less if its equal says otherwise."""
+    best = found[0]
+    kind = FAMILIES[best.cause].kind
+    agreed = {other.source for other in found if FAMILIES[other.cause].kind == kind}
+    rivals = [other for other in found if FAMILIES[other.cause].kind != kind]
+    value = _CONFIDENCE[best.weight]
+    if len(agreed) > 1:
+        value += (1 - value) * 0.45
+    if rivals and best.weight < Weight.DECISIVE and rivals[0].weight >= min(best.weight, Weight.STATUS):
+        value -= 0.15 if best.weight <= Weight.GENERAL or rivals[0].weight == best.weight else 0.05
+    return round(value, 2)
+
+
+def _within_report(cause: str, name: str, line: str, wording: list[Finding]) -> list[Finding]:
+    """A compiler also reports what it could not find or fetch, and only its own line tells."""
+    report = Finding(cause, Weight.REPORT, "layout", name, line=line)
+    if cause == "test_failed":
+        return [report]
+    for rule, _ in _rules_holding(Reading(line).passage, "command"):
+        if rule.weight >= Weight.SPECIFIC and rule.cause in ("missing_dependency", "code_error"):
+            return [report._replace(cause=rule.cause, code=rule.code)]
+    fetching = line.partition(":")[0].endswith(".go") and ("dial tcp" in line or "reading http" in line)
+    return [] if fetching and wording else [report]
+
+
+def _rules_holding(passage: Passage, layer: Layer) -> list[tuple[Rule, Span]]:
+    held: dict[Rule, Span] = {}
+    for rule, span in _index().matches(passage):
+        if not rule.only or layer in rule.only:
+            held.setdefault(rule, span)
+    return [
+        (rule, span)
+        for rule, span in held.items()
+        if not (rule.unless and any(phrase.find(passage) for phrase in _phrases(rule.unless)))
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _class_finding(name: str, layer: Layer) -> Finding | None:
+    """A class's name is read by the same rules as any wording, and weighs less, since wrappers choose it."""
+    held = _rules_holding(Passage(split_name(name)), layer)
+    if not held:
+        return None
+    rule = held[0][0]
+    weight = {Weight.GENERAL: Weight.CLASS, Weight.LOOSE: Weight.VAGUE_STATUS, Weight.HINT: Weight.HINT}
+    return Finding(rule.cause, weight.get(rule.weight, Weight.NAMED_CLASS), "exception class", name, code=rule.code)
+
+
+@cache
+def _index() -> Index[Rule]:
+    rules = sorted(RULES, key=lambda rule: -rule.weight)
+    return Index((phrase, rule) for rule in rules for phrase in _phrases(rule.phrases))
+
+
+@cache
+def _phrases(source: str) -> list[Phrase]:
+    return [Phrase(part) for part in source.split(";")]
