@@ -17,10 +17,17 @@ class Code(NamedTuple):
     action: str
     kind: Kind  # the usual one
 
-    @property
-    def fixes(self) -> tuple[str, ...]:
-        family = FAMILIES[self.causes[0]]
-        return family.fixes if family.kind == self.kind else FIXES_BY_KIND[self.kind]
+    def to_dict(self) -> dict[str, object]:
+        usual = describe(self, self.causes[0], "")
+        return {
+            "error_code": self.name,
+            "kind": self.kind,
+            "severity": self.severity,
+            "causes": list(self.causes),
+            "meaning": self.meaning,
+            "suggested_fixes": usual.suggested_fixes,
+            "action": self.action,
+        }
 
 
 def _code(name: str, severity: int, causes: str, meaning: str = "", action: str = "") -> Code:

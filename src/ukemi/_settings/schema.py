@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from functools import cached_property
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from ukemi._cascade.policy import Policy, Seconds
+from ukemi._diagnosis.rule import UserRules
+from ukemi._settings.diagnosis import CodeEntry, RuleEntry, user_rules
 from ukemi._settings.section import Section
 
 HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
@@ -25,3 +28,18 @@ class Settings(Section):
     journal: str | None = None
     policy: Policy = Policy()
     advisor: Advisor | None = None
+    codes: tuple[CodeEntry, ...] = ()
+    rules: tuple[RuleEntry, ...] = ()
+
+    @field_validator("codes", "rules")
+    @classmethod
+    def _fit_together(cls, entries: tuple[Any, ...], info: ValidationInfo) -> tuple[Any, ...]:
+        if info.field_name == "codes":
+            user_rules(entries, ())
+        elif "codes" in info.data:
+            user_rules(info.data["codes"], entries)
+        return entries
+
+    @cached_property
+    def own_rules(self) -> UserRules:
+        return user_rules(self.codes, self.rules)
