@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ukemi import _settings
-from ukemi._calls import policies
+from ukemi._calls import follower, policies
 from ukemi._cascade.events import Event
 from ukemi._cascade.policy import Policy
 from ukemi._observe import bus
@@ -44,4 +44,5 @@ def configure(
 def reload() -> None:
     _settings.reload()
     bus.use_journal(None)
+    follower.restart()
     policies.follow({})

@@ -1,10 +1,116 @@
-"""Keeps this process in step with its journal, off the path of any call."""
+"""Keeps this process in step with its journal, from a thread, off the path of any call.
+
+Every process follows saved policies and lifted benches, and tells of its targets' troubles. Only workers `share`:
+they also take on what others have found. A script that is run again after a fix should try for itself.
+"""
 
 from __future__ import annotations
 
+import logging
+import os
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ukemi._diagnosis.redact import redact
 from ukemi._observe import bus
+
+if TYPE_CHECKING:
+    from ukemi._calls.exchange import Exchange
+
+EVERY_S = 1.0
+_FIRST_WAIT_S = 5.0  # a first call waits this long for its workspace's policy, and no longer
+
+_log = logging.getLogger("ukemi")
+
+
+class _Follower:
+    shares = False
+    failing = False
+    exchange: Exchange | None = None
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.thread_started = threading.Lock()
+        self.wake = threading.Event()
+        self.tried: dict[str, threading.Event] = {}  # by journal
+
+    def run(self) -> None:
+        while True:
+            catch_up()
+            self.wake.wait(EVERY_S)  # real time, since a test's clock would make this a busy loop
+            self.wake.clear()
+
+
+_follower = _Follower()
 
 
 def start() -> None:
-    """Called before the first call, and again after the settings change."""
+    """Called before the first call under each policy. Without a journal it does nothing."""
+    if (location := bus.journal_location()) is None:
+        return
+    tried = _follower.tried.setdefault(location, threading.Event())
     bus.start()
+    if _follower.thread_started.acquire(blocking=False):
+        with suppress(RuntimeError):  # no more threads, or the interpreter is exiting
+            threading.Thread(target=_follower.run, name="ukemi-follower", daemon=True).start()
+    if not tried.is_set():
+        _follower.wake.set()
+        tried.wait(_FIRST_WAIT_S)
+        tried.set()
+
+
+def share() -> None:
+    """From now on, take other processes' benches, open breakers and stated waits as this one's own."""
+    with _follower.lock:
+        _follower.shares, _follower.exchange = True, None
+    start()
+
+
+def catch_up() -> None:
+    """Exchange news with the journal now. It blocks, and never raises."""
+    follower, location = _follower, None
+    with follower.lock:
+        try:
+            if (location := bus.journal_location()) is not None:
+                from ukemi._calls.exchange import Exchange
+
+                if follower.exchange is None or follower.exchange.location != location:
+                    follower.exchange = Exchange(location, adopts=follower.shares)
+                follower.exchange.run()
+            follower.failing = False
+        except Exception as error:
+            if not follower.failing:
+                _log.warning("ukemi: saved policies are not being followed: %s", redact(str(error))[:300])
+            follower.failing = True
+        if location is not None:
+            follower.tried.setdefault(location, threading.Event()).set()
+
+
+def restart() -> None:
+    """The settings have changed, so whatever was followed may be another journal's."""
+    _follower.exchange, _follower.tried = None, {}
+
+
+def _before_fork() -> None:
+    _follower.lock.acquire(timeout=_FIRST_WAIT_S)
+
+
+def _after_fork_in_parent() -> None:
+    with suppress(RuntimeError):
+        _follower.lock.release()
+
+
+def _after_fork_in_child() -> None:
+    global _follower
+    parent, _follower = _follower, _Follower()
+    _follower.shares, _follower.exchange = parent.shares, parent.exchange
+    if parent.thread_started.locked():
+        _follower.thread_started.acquire()
+        threading.Thread(target=_follower.run, name="ukemi-follower", daemon=True).start()
+
+
+if hasattr(os, "register_at_fork"):
+    from ukemi._journal import forks  # noqa: F401  # first, so that a fork takes this lock before the journals'
+
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from ukemi import _settings
 from ukemi._calls.frames import Bounds
@@ -11,40 +11,52 @@ from ukemi._calls.frames import Bounds
 if TYPE_CHECKING:  # imported on the first call instead, so that decorating does not load pydantic
     from ukemi._cascade.policy import Policy
 
+    _Resolved = tuple[Policy, bool, Policy | None]  # in force; whether it limits attempts; the one in code
+
 _MOST_CACHED = 4096
 
 configured: Policy | None = None  # from `configure(policy=)`
 _saved: Mapping[str, Policy] = {}
-# By workspace and the identity of the policy in code, which each value keeps alive.
-_cache: dict[tuple[str, int], tuple[Policy, bool, Policy | None]] = {}
+# By workspace, task type and the identity of the policy in code, which each value keeps alive.
+_cache: dict[Hashable, _Resolved] = {}
 
 
 def in_force(bounds: Bounds, in_code: Policy | None) -> Policy:
     if bounds.task is None or bounds.policy is None:
-        return (_cache.get((bounds.workspace, id(in_code))) or _resolve(bounds.workspace, in_code))[0]
+        key = bounds.workspace if in_code is None else (bounds.workspace, id(in_code))
+        return (_cache.get(key) or _resolve(key, bounds.workspace, None, in_code))[0]
     return _with_code(bounds.policy, in_code, _saved.get(bounds.workspace), bounds.task.type)
 
 
 def limits_attempts(bounds: Bounds, in_code: Policy | None) -> bool:
-    """Whether the policy in force sets a limit that even a healthy first attempt has to watch."""
+    """Whether there is a limit that even a healthy first attempt has to watch."""
+    if bounds.deadline is not None:
+        return True
     if bounds.policy is None:
-        return (_cache.get((bounds.workspace, id(in_code))) or _resolve(bounds.workspace, in_code))[1]
+        key = bounds.workspace if in_code is None else (bounds.workspace, id(in_code))
+        return (_cache.get(key) or _resolve(key, bounds.workspace, None, in_code))[1]
     return _limits_attempts(in_force(bounds, in_code))
 
 
-def layers(saved: Policy | None, task_type: str | None, in_code: Policy | None) -> dict[str, Policy | None]:
-    """Each source by name, the weakest first."""
-    from ukemi._cascade.policy import Policy, layered
+def for_task(workspace: str, task_type: str, in_code: Policy | None) -> Policy:
+    key = (workspace, task_type, id(in_code))
+    return (_cache.get(key) or _resolve(key, workspace, task_type, in_code))[0]
 
-    general = {"ukemi.toml": _settings.settings().policy, "configure()": configured, "workspace": saved}
-    overrides = layered(Policy(), *general.values()).task_types
-    return general | {"task type": overrides.get(task_type or ""), "code": in_code}
+
+def provenance(saved: Policy | None, task_type: str | None) -> list[tuple[str, Any, str]]:
+    """Each setting, its value in force as JSON, and where that came from."""
+    sources = {
+        name: source for source, layer in _layers(saved, task_type).items() if layer for name in layer.model_fields_set
+    }
+    policy = combine(saved, task_type, None)
+    values = policy.model_dump(mode="json") | policy.model_dump(mode="json", include={"task_types"}, exclude_unset=True)
+    return [(name, value, sources.get(name, "default")) for name, value in values.items()]
 
 
 def combine(saved: Policy | None, task_type: str | None, in_code: Policy | None) -> Policy:
     from ukemi._cascade.policy import Policy, layered
 
-    return _with_code(layered(Policy(), *layers(saved, task_type, None).values()), in_code, saved, task_type)
+    return _with_code(layered(Policy(), *_layers(saved, task_type).values()), in_code, saved, task_type)
 
 
 def follow(saved: Mapping[str, Policy]) -> None:
@@ -54,15 +66,24 @@ def follow(saved: Mapping[str, Policy]) -> None:
     _cache.clear()
 
 
-def _resolve(workspace: str, in_code: Policy | None) -> tuple[Policy, bool, Policy | None]:
+def _layers(saved: Policy | None, task_type: str | None) -> dict[str, Policy | None]:
+    """Each source by name, the weakest first."""
+    general = {"ukemi.toml": _settings.settings().policy, "configure()": configured, "workspace": saved}
+    return general | {
+        f"task type, in {source}": policy and policy.task_types.get(task_type or "")
+        for source, policy in general.items()
+    }
+
+
+def _resolve(key: Hashable, workspace: str, task_type: str | None, in_code: Policy | None) -> _Resolved:
     from ukemi._calls import follower
 
     follower.start()
     if len(_cache) >= _MOST_CACHED:
         _cache.clear()
     saved = _saved
-    policy = combine(saved.get(workspace), None, in_code)
-    found = _cache[workspace, id(in_code)] = (policy, _limits_attempts(policy), in_code)
+    policy = combine(saved.get(workspace), task_type, in_code)
+    found = _cache[key] = (policy, _limits_attempts(policy), in_code)
     if saved is not _saved:  # replaced meanwhile
         _cache.clear()
     return found

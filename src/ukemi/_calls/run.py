@@ -187,6 +187,7 @@ class Run:
         lane, found, now = self.lane, failure.found, _clock.active.now()
         assert lane.breaker is not None
         probe, self.probe = self.probe, None
+        lane.breaker.name, lane.breaker.workspace = redact(lane.name), self.bounds.workspace
         counts = failure.counts
         if counts is None:
             counts = found.cause == "model_unavailable" or (found.kind == "transient" and found.cause != "empty_output")

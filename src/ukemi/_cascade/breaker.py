@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from ukemi._cascade.policy import Policy
@@ -34,8 +34,18 @@ class Denied:
     probe: Probe | None = None  # the one that is out
 
 
+class Standing(NamedTuple):
+    """What another process needs to know of a breaker."""
+
+    state: str = "closed"
+    failed_at: float = 0.0
+    held_until: float = 0.0
+
+
 class Breaker:
     """While `calm`, a healthy call need only add one to `successes`."""
+
+    name = workspace = ""  # for people; those of the call that last failed
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -50,7 +60,7 @@ class Breaker:
         self._calls = self._failures = 0.0  # before the streak, outages left out
         self._failed_at = 0.0
         self._held_until = 0.0
-        self._held_by: Any = None
+        self.held_by: Any = None
         self._probe: Probe | None = None
         self._probe_began = 0.0
         self._probe_lost_after = _PROBE_LOST_AFTER
@@ -64,7 +74,7 @@ class Breaker:
             if denied is not None:
                 return denied
             if self.state == "closed":
-                self.calm, self._held_by = True, None
+                self.calm, self.held_by = True, None
                 return None
             if self._probe is not None:
                 self._probe_lost_after *= 2
@@ -74,7 +84,7 @@ class Breaker:
     def denial(self, now: float, policy: Policy, *, last: bool = False) -> Denied | None:
         """What stands in a call's way, without taking the probe."""
         if now < self._held_until:
-            return Denied("held", self._held_until - now, self._held_by)
+            return Denied("held", self._held_until - now, self.held_by)
         if self.state == "closed":
             return None
         if self._probe is not None:
@@ -122,7 +132,7 @@ class Breaker:
     def hold(self, until: float, cause: object) -> None:
         with self._lock:
             if until > self._held_until:
-                self.calm, self._held_until, self._held_by = False, until, cause
+                self.calm, self._held_until, self.held_by = False, until, cause
 
     def release(self, probe: Probe | None) -> None:
         """A call has ended with no word on the target's health: it was cancelled, or the fault was the caller's."""
@@ -132,14 +142,16 @@ class Breaker:
                     self._probe = None
 
     def lift(self) -> None:
-        """A person says that the cause is mended."""
+        """A person or another process says that the cause is mended. A stated wait still holds."""
         with self._lock:
-            self._held_until = 0.0
             self._close()
+
+    def standing(self) -> Standing:
+        return Standing(self.state, self._failed_at, self._held_until)
 
     def _close(self) -> None:
         self.state, self.cause, self._probe, self._streak = "closed", None, None, 0
-        self._probe_lost_after = _PROBE_LOST_AFTER
+        self._failed_at, self._probe_lost_after = 0.0, _PROBE_LOST_AFTER
 
     def _go_down(self, state: Literal["open", "benched"], now: float, cause: object) -> None:
         self.calm, self.state, self.cause, self._failed_at, self._probe = False, state, cause, now, None

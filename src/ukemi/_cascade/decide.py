@@ -90,7 +90,7 @@ def decide(policy: Policy, past: Sequence[Taken], diagnosis: Diagnosis, options:
         uses = sum(step.remedy == remedy and (rule.once_a_call or step.target == options.target) for step in past)
         delay = _delay(policy, diagnosis, uses, dice) if remedy == "retry" else 0.0
         obstacle = _obstacle(remedy, uses, policy, diagnosis, options)
-        if obstacle is None and remedy == "retry":
+        if remedy == "retry" and (obstacle is None or options.target_down):
             obstacle = _obstacle_to_waiting(delay, policy, diagnosis, options)
         if obstacle is None:
             return Decision(remedy, obstacles[-1] if obstacles else _reason(remedy, diagnosis), delay)

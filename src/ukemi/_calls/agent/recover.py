@@ -7,10 +7,10 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ukemi._calls import policies
 from ukemi._calls.agent.recipe import Function, Recipe
 from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.frames import OUTERMOST, Frame, running
+from ukemi._calls.policies import limits_attempts
 from ukemi._cascade.partial import Partial
 
 if TYPE_CHECKING:
@@ -66,13 +66,14 @@ def recover(
 
 
 def _sync_wrapper(recipe: Recipe) -> Function:
-    function = recipe.function
+    function, policy, is_plain = recipe.function, recipe.policy, recipe.is_plain
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        frame = _plain_frame(recipe)
-        if frame is None:
+        parent = running.get()
+        bounds = OUTERMOST if parent is None else parent.bounds
+        if not is_plain or limits_attempts(bounds, policy):
             return _drive(_steps(recipe, args, kwargs))
-        token = running.set(frame)
+        token = running.set(frame := Frame(parent, bounds))
         try:
             value = function(*args, **kwargs)
         except Exception as error:
@@ -82,7 +83,10 @@ def _sync_wrapper(recipe: Recipe) -> Function:
         else:
             if type(value) is CoroutineType:  # an async function behind a sync decorator, as the SDKs' are
                 return _adrive(_steps(recipe, args, kwargs, started=value))
-            return _succeeded(recipe, frame, value)
+            if parent is not None or type(value) is Partial:
+                _note_success(recipe, frame, value)
+            bounds.count_healthy()
+            return value
         finally:
             running.reset(token)
         # Outside the handler, or each later failure would seem to be caused by this one.
@@ -92,13 +96,14 @@ def _sync_wrapper(recipe: Recipe) -> Function:
 
 
 def _async_wrapper(recipe: Recipe) -> Function:
-    function = recipe.function
+    function, policy, is_plain = recipe.function, recipe.policy, recipe.is_plain
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        frame = _plain_frame(recipe)
-        if frame is None:
+        parent = running.get()
+        bounds = OUTERMOST if parent is None else parent.bounds
+        if not is_plain or limits_attempts(bounds, policy):
             return await _adrive(_steps(recipe, args, kwargs))
-        token = running.set(frame)
+        token = running.set(frame := Frame(parent, bounds))
         try:
             value = await function(*args, **kwargs)
         except Exception as error:
@@ -106,7 +111,10 @@ def _async_wrapper(recipe: Recipe) -> Function:
                 raise
             failed = (frame, error)
         else:
-            return _succeeded(recipe, frame, value)
+            if parent is not None or type(value) is Partial:
+                _note_success(recipe, frame, value)
+            bounds.count_healthy()
+            return value
         finally:
             try:  # noqa: SIM105 - this is the healthy path
                 running.reset(token)
@@ -117,24 +125,13 @@ def _async_wrapper(recipe: Recipe) -> Function:
     return wrapper
 
 
-def _plain_frame(recipe: Recipe) -> Frame | None:
-    """The first attempt's frame, or None if that attempt needs the loop."""
-    parent = running.get()
-    bounds = OUTERMOST if parent is None else parent.bounds
-    if not recipe.is_plain or bounds.deadline is not None or policies.limits_attempts(bounds, recipe.policy):
-        return None
-    return Frame(parent, bounds)
-
-
-def _succeeded(recipe: Recipe, frame: Frame, value: Any) -> Any:
+def _note_success(recipe: Recipe, frame: Frame, value: Any) -> None:
     if frame.parent is not None and frame.parent.troubled and not frame.troubled:
         frame.parent.mark_success("agent")
     if type(value) is Partial:
         from ukemi._calls.agent.dispatch import report_partial
 
         report_partial(recipe, frame, value)
-    frame.bounds.count_healthy()
-    return value
 
 
 def _steps(

@@ -1,0 +1,97 @@
+"""One round of news between this process's policies and breakers and the journal's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Row
+
+from ukemi import _clock
+from ukemi._calls import memory, policies
+from ukemi._calls.work import Failure
+from ukemi._cascade.breaker import Breaker, Standing
+from ukemi._diagnosis.model import Diagnosis
+from ukemi._journal import policies as saved_policies
+from ukemi._journal import targets
+from ukemi._journal.database import open_journal
+from ukemi._settings import settings
+
+
+class Exchange:
+    def __init__(self, location: str, *, adopts: bool) -> None:
+        self.location, self._adopts = location, adopts
+        self._policy_change = -1
+        self._target_change = 0
+        self._known: dict[str, Standing] = {}  # what the journal says of each breaker
+        self._began: float | None = None  # by the database's clock
+
+    def run(self) -> None:
+        journal = open_journal(self.location)
+        if self._began is None:
+            self._began = journal.now()
+        with journal.read() as connection:
+            if (change := saved_policies.last_change(connection)) != self._policy_change:
+                policies.follow(saved_policies.in_force(connection))
+                self._policy_change = change
+            self._hear(targets.news(connection, self._target_change))
+        if not self._untold():
+            return
+        with journal.write(targets.SUBJECT, durable=False) as connection:
+            # Again, so that a bench which a person has just lifted is not told as news.
+            self._hear(targets.news(connection, self._target_change))
+            told = {key: self._tell(connection, key, breaker) for key, breaker in self._untold()}
+            self._target_change = max((row.change for row in targets.news(connection, self._target_change)), default=0)
+        self._known |= told
+
+    def _untold(self) -> list[tuple[str, Breaker]]:
+        breakers = memory.breakers()
+        self._known = {key: standing for key, standing in self._known.items() if key in breakers}
+        return [
+            (key, breaker)
+            for key, breaker in breakers.items()
+            if breaker.name and breaker.standing() != self._known.get(key, Standing())
+        ]
+
+    def _tell(self, connection: Any, key: str, breaker: Breaker) -> Standing:
+        now, standing, cause = _clock.active.now(), breaker.standing(), breaker.cause or breaker.held_by
+        targets.tell(
+            connection,
+            key,
+            failed_ago=now - standing.failed_at if standing.failed_at else 0,
+            held_for=max(standing.held_until - now, 0),
+            name=breaker.name,
+            workspace=breaker.workspace,
+            state=standing.state,
+            diagnosis=cause and cause.found.to_dict(),
+        )
+        return standing
+
+    def _hear(self, rows: Sequence[Row[Any]]) -> None:
+        for row in rows:
+            self._target_change = row.change
+            if row.key == targets.EVERY_TARGET:
+                if row.failed_at >= (self._began or 0):
+                    self._lift()
+            elif self._adopts:
+                self._adopt(row)
+
+    def _lift(self) -> None:
+        for key, breaker in memory.breakers().items():
+            breaker.lift()
+            if not breaker.standing().held_until:
+                self._known[key] = breaker.standing()
+
+    def _adopt(self, row: Row[Any]) -> None:
+        breaker, ago, now = memory.breaker(row.key), row.now - row.failed_at, _clock.active.now()
+        if breaker.standing() != self._known.get(row.key, Standing()):
+            return  # this process has newer word of its own
+        cause = row.diagnosis and Failure(diagnosis=Diagnosis(**row.diagnosis))
+        if row.state == "closed":
+            breaker.lift()
+        elif cause and ago < settings().policy.breaker_cooldown:  # older word is no better than a fresh try
+            breaker.trip(row.state, now - ago, breaker.cause if breaker.state == row.state else cause)
+        if cause and row.held_until > row.now:
+            breaker.hold(now + row.held_until - row.now, cause)
+        breaker.name, breaker.workspace = row.name, row.workspace
+        self._known[row.key] = breaker.standing()

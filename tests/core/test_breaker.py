@@ -1,0 +1,66 @@
+import pytest
+
+from ukemi import Policy
+from ukemi._cascade.breaker import Breaker, Denied, Probe
+
+POLICY = Policy()
+
+
+@pytest.fixture
+def opened():
+    breaker = Breaker()
+    assert [breaker.failed(None, 100, POLICY, "cause") for _ in range(3)] == [False, False, True]
+    return breaker
+
+
+def admit(breaker, now, last=False):
+    return breaker.admit(now, POLICY, last=last)
+
+
+def test_one_probe_goes_through_after_the_cooldown(opened):
+    assert admit(opened, 159) == Denied("open", 1, "cause")
+    probe = admit(opened, 160)
+    assert isinstance(probe, Probe) and admit(opened, 161).why == "probing"
+    assert opened.succeeded(probe) and admit(opened, 162) is None and opened.calm
+
+
+def test_the_last_target_is_probed_every_second(opened):
+    opened.failed(admit(opened, 101, last=True), 101, POLICY, "again")
+    assert admit(opened, 101.5, last=True) == Denied("open", 0.5, "again")
+    assert isinstance(admit(opened, 102, last=True), Probe)
+
+
+def test_a_cancelled_probe_frees_its_slot(opened):
+    opened.release(admit(opened, 160))
+    assert isinstance(admit(opened, 160), Probe)
+
+
+def test_a_hung_probe_is_replaced_and_its_late_result_ignored(opened):
+    hung, second = admit(opened, 160), admit(opened, 200)
+    assert not opened.succeeded(hung) and opened.state == "open"
+    assert admit(opened, 240).why == "probing"  # the second gets longer
+    assert opened.succeeded(second)
+    assert not opened.failed(hung, 300, POLICY, "late") and opened.state == "closed"
+
+
+def test_a_streak_that_is_ordinary_for_a_busy_target_does_not_open_it():
+    breaker = Breaker()
+    for _ in range(50):
+        breaker.failed(None, 0, POLICY, None)
+        breaker.succeeded(None)
+        breaker.succeeded(None)
+    assert [breaker.failed(None, 0, POLICY, None) for _ in range(8)].index(True) == 6
+
+
+def test_a_bench_ends_only_by_a_probe_a_minute_later():
+    breaker = Breaker()
+    breaker.trip("benched", 100, "no credit")
+    assert not breaker.succeeded(None) and admit(breaker, 150, last=True).why == "benched"
+    assert breaker.succeeded(admit(breaker, 160, last=True))
+
+
+def test_a_stated_wait_holds_every_caller():
+    breaker = Breaker()
+    breaker.hold(120, "limited")
+    assert admit(breaker, 100) == Denied("held", 20, "limited")
+    assert admit(breaker, 120) is None and breaker.calm

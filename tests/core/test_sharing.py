@@ -1,0 +1,61 @@
+"""What one process learns about a target reaches the others through the journal."""
+
+import subprocess
+import sys
+
+import openai
+import pytest
+
+import ukemi
+from ukemi._calls import follower
+from ukemi._journal import targets
+
+OTHER_WORKER = """
+import sys, openai, ukemi
+from ukemi._calls import follower
+ukemi.configure(journal=sys.argv[1], policy=ukemi.Policy(backoff="immediate"))
+try:
+    ukemi.wrap(openai.OpenAI(base_url=sys.argv[2], api_key="test")).responses.create(model="m", input="Hi")
+except openai.APIError:
+    follower.catch_up()
+"""
+
+
+@pytest.fixture
+def ask(journal, ukemi_provider, monkeypatch):
+    monkeypatch.setattr(follower._follower, "shares", False)
+    ukemi.configure(journal=journal.location, policy=ukemi.Policy(attempts=1, probe_interval=60))
+    client = ukemi.wrap(openai.OpenAI(base_url=ukemi_provider.base_url, api_key="test"))
+    return lambda: client.responses.create(model="m", input="Hi")
+
+
+@pytest.mark.parametrize(
+    ("fault", "options", "raised"),
+    [
+        ("no_credit", {}, openai.RateLimitError),
+        ("overloaded", {"times": 3}, openai.InternalServerError),
+        ("rate_limit", {"wait": 3600}, openai.RateLimitError),
+    ],
+)
+def test_a_worker_does_not_find_out_for_itself(ask, journal, ukemi_provider, fault, options, raised):
+    ukemi_provider.fail(fault, **options)
+    subprocess.run([sys.executable, "-c", OTHER_WORKER, journal.location, ukemi_provider.base_url], check=True)
+    sent = len(ukemi_provider.requests)
+    follower.share()
+    follower.catch_up()
+    with pytest.raises(raised):
+        ask()
+    assert len(ukemi_provider.requests) == sent
+    with journal.read() as connection:
+        assert len(targets.in_trouble(connection, "default")) == 1
+
+
+def test_a_person_lifts_a_bench_in_a_running_process(ask, journal, ukemi_provider):
+    ukemi_provider.fail("no_credit")
+    for _ in range(2):
+        with pytest.raises(openai.RateLimitError):
+            ask()
+    with journal.write() as connection:
+        targets.lift(connection)
+    follower.catch_up()
+    assert ask().output_text and len(ukemi_provider.requests) == 2
