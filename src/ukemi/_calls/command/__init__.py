@@ -1,0 +1,1 @@
+"""`ukemi run`: the loop around a build or a test run."""

@@ -1,0 +1,86 @@
+"""What a process printed, read as it goes by. Memory stays constant however much that is."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from ukemi._diagnosis.builds.finding import Finding
+from ukemi._diagnosis.builds.log import Log, merged
+from ukemi._diagnosis.text import CHUNK, clean, encoding_of
+
+_TAIL = 1 << 16
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self.log = Log()
+        self.tail = ""
+        self._bytes = bytearray()
+        self._open_line = ""
+        self._decoder: codecs.IncrementalDecoder | None = None
+
+    def take(self, block: bytes) -> None:
+        self._bytes += block
+        if len(self._bytes) >= CHUNK:
+            self._read(final=False)
+
+    def close(self) -> _Stream:
+        self._read(final=True)
+        self.log.close()
+        return self
+
+    def _read(self, *, final: bool) -> None:
+        data = bytes(self._bytes)
+        self._bytes.clear()
+        self._decoder = self._decoder or codecs.getincrementaldecoder(encoding_of(data))("replace")
+        text = self._open_line + self._decoder.decode(data, final)
+        cut = len(text) if final else text.rfind("\n") + 1 or len(text)
+        text, self._open_line = clean(text[:cut]), text[cut:]
+        self.log.feed(text)
+        self.tail = (self.tail + text)[-_TAIL:]
+
+
+class Transcript:
+    """Listen and add reports first; the rest is for afterwards, and costs nothing unless it is asked for."""
+
+    ends_mid_line = False
+
+    def __init__(self) -> None:
+        self._printed: list[_Stream] = []
+        self._reports: list[_Stream] = []
+
+    def listener(self) -> Callable[[bytes], None]:
+        self._printed.append(stream := _Stream())
+        return stream.take
+
+    def add_reports(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            self._reports.append(stream := _Stream())
+            with suppress(OSError), path.open("rb") as report:
+                while block := report.read(CHUNK):
+                    stream.take(block)
+
+    @property
+    def tail(self) -> str:
+        return "\n".join(filter(None, (stream.tail for stream in self._closed[0])))
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """A report and the output spell a test's name differently, so the tests are taken from only one of them."""
+        printed, reported = ([each for stream in streams for each in stream.log.findings] for streams in self._closed)
+        return merged([each for each in printed if not (reported and each.test)] + reported)
+
+    @property
+    def tests_ran(self) -> int | None:
+        for streams in reversed(self._closed):
+            if counts := [stream.log.tests_ran for stream in streams if stream.log.tests_ran is not None]:
+                return sum(counts)
+        return None
+
+    @cached_property
+    def _closed(self) -> tuple[list[_Stream], list[_Stream]]:
+        return [stream.close() for stream in self._printed], [stream.close() for stream in self._reports]

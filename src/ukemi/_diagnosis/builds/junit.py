@@ -1,0 +1,65 @@
+"""JUnit XML. Only the element of a failing test is parsed, so a document's size and its DTD do not matter."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from xml.parsers import expat
+
+from ukemi._diagnosis.builds.comparison import compared
+from ukemi._diagnosis.builds.finding import (
+    LINE,
+    NOWHERE,
+    REACH,
+    Counter,
+    Finding,
+    Reader,
+    Spot,
+    first_line,
+    lines,
+    own_places,
+)
+from ukemi._diagnosis.builds.python import failed_test
+
+_FRAME = lines(rf"(?:^|[\s(])([^\s():]{{1,300}}+)(?<=\w):({LINE})\b")
+
+
+def _failure(spot: Spot) -> Finding | None:
+    _, opened, case = spot.before(REACH).rpartition("<testcase")
+    if not opened or "</testcase>" in case:
+        return None
+    test, failure, text = _parse(opened + case + spot.match[0] + spot.section)
+    group, name = test.get("classname", ""), test.get("name", "")
+    name = name if not group or name.startswith(group) else f"{group}.{name}"
+    if "\nE " in text or "Traceback" in text:
+        return failed_test("junit", name, text)
+    frames = [(file, line) for file, line in _FRAME.findall(text) if "." in file]
+    owner = group.rpartition(".")[2].partition("$")[0]
+    places = own_places(frame for frame in frames if frame[0].startswith(f"{owner}.")) or own_places(frames)
+    file, line = places[0] if places else NOWHERE
+    if not places and (file := test.get("file")) and (stated := test.get("line", "")[:9]).isdecimal():
+        line = int(stated)
+    account = f"{failure.get('message', '')}\n{text}"
+    return Finding("junit", "test_failed", first_line(account), file, line, None, name, *compared(account))
+
+
+def _parse(element: str) -> tuple[dict[str, str], dict[str, str], str]:
+    """The attributes of the test and of its failure, and the failure's text, as far as the XML is whole."""
+    attributes: dict[str, dict[str, str]] = {}
+    text: list[str] = []
+    parser = expat.ParserCreate()
+
+    def start(tag: str, given: dict[str, str]) -> None:
+        attributes.setdefault("failure" if tag == "error" else tag, given)
+        parser.CharacterDataHandler = text.append if tag in ("failure", "error") else None
+
+    parser.StartElementHandler = start
+    with suppress(expat.ExpatError):
+        parser.Parse(element.encode(errors="replace"))
+    return attributes.get("testcase", {}), attributes.get("failure", {}), "".join(text)
+
+
+READERS = (Reader("<testcase", lines(r"<(?:failure|error)(?=[\s/>])"), _failure, lines("</testcase>")),)
+COUNTERS = (
+    Counter("<testcase", lines(r"<testcase[\s/>]"), lambda _: 1),
+    Counter("<skipped", lines(r"<skipped[\s/>]"), lambda _: -1),
+)

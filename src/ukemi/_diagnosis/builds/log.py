@@ -1,0 +1,118 @@
+"""Reads a log of any length, a window at a time: time is linear in its size, and memory is constant."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice, pairwise
+from operator import itemgetter
+
+from ukemi._diagnosis.builds import c, go, javascript, junit, python, rust
+from ukemi._diagnosis.builds.finding import REACH, Finding, Reader, Spot
+from ukemi._diagnosis.redact import redact
+
+MOST_FINDINGS = 200
+
+_WINDOW = 8 * REACH
+_MOST_READS = 5 * MOST_FINDINGS  # for each reader, since repeats and look-alikes yield nothing
+_LONGEST_TEXT = 300
+_TOOLS = (junit, python, javascript, go, rust, c)
+# Tests come first, so that what they quote is known before the build's errors are read.
+_READERS = sorted((reader for tool in _TOOLS for reader in tool.READERS), key=lambda reader: reader.end is None)
+_COUNTERS = [counter for tool in _TOOLS for counter in tool.COUNTERS]
+
+
+class Log:
+    """Takes clean text in pieces of any size. After `close`, it holds the `findings` and how many `tests_ran`."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.tests_ran: int | None = None
+        self._pieces: list[str] = []
+        self._size = 0
+        self._start = 0  # what lies before is already read, and is kept for readers that look back
+        self._reads = dict.fromkeys(_READERS, _MOST_READS)
+        self._quoted_until = 0
+
+    def feed(self, text: str) -> None:
+        for offset in range(0, len(text), REACH):
+            self._pieces.append(piece := text[offset : offset + REACH])
+            self._size += len(piece)
+            if self._size >= _WINDOW:
+                window = "".join(self._pieces)
+                end = len(window) - REACH
+                self._read(window, end)
+                self._pieces, self._size, self._start = [window[end - REACH :]], 2 * REACH, REACH
+                self._quoted_until -= end - REACH
+
+    def close(self) -> Log:
+        self._read("".join(self._pieces), self._size)
+        self._pieces, self._size = [], 0
+        self.findings = merged(self.findings)
+        return self
+
+    def _read(self, window: str, end: int) -> None:
+        for counter in _COUNTERS:
+            for found in self._matches(counter.cue, counter.pattern, window):
+                if found.start() < end:
+                    self.tests_ran = (self.tests_ran or 0) + counter.count(found)
+        quoted = [(0, self._quoted_until)]
+        read: list[tuple[int, Finding]] = []
+        for reader in _READERS:
+            sections = []
+            for spot in self._spots(reader, window, end):
+                start = spot.match.start()
+                if start >= quoted[bisect(quoted, start, key=itemgetter(0)) - 1][1] and (seen := reader.read(spot)):
+                    read.append((start, seen))
+                    sections.append((start, spot.match.end() + len(spot.section)))
+            if reader.end is not None:
+                quoted = sorted(quoted + sections)
+        self._quoted_until = max(stop for _, stop in quoted)
+        self.findings += [finding for _, finding in sorted(read, key=itemgetter(0))]
+
+    def _matches(self, cue: str, pattern: re.Pattern[str], window: str) -> Iterator[re.Match[str]]:
+        return pattern.finditer(window, self._start) if cue in window else iter(())
+
+    def _spots(self, reader: Reader, window: str, end: int) -> Iterator[Spot]:
+        if not self._reads[reader]:
+            return
+        matches = chain(self._matches(reader.cue, reader.pattern, window), [None])
+        for found, following in islice(pairwise(matches), self._reads[reader]):
+            if found is None or found.start() >= end:
+                return
+            self._reads[reader] -= 1
+            stop = min(following.start() if following else len(window), found.end() + REACH)
+            ending = reader.end and reader.end.search(window, found.end(), stop)
+            yield Spot(found, window[found.end() : ending.start() if ending else stop])
+
+
+def read(text: str) -> Log:
+    log = Log()
+    log.feed(text)
+    return log.close()
+
+
+def merged(findings: list[Finding]) -> list[Finding]:
+    """Each failure once, without secrets, and what broke the build before the tests that failed.
+
+    Runners name a failing test twice, in full and in a summary, and only the full account has its line.
+    """
+    fullest: dict[str, int] = {}
+    for finding in findings:
+        if finding.test:
+            fullest[finding.test] = max(fullest.get(finding.test, 0), _fullness(finding))
+    kept = dict.fromkeys(each for each in findings if not each.test or _fullness(each) == fullest[each.test])
+    ordered = sorted(kept, key=lambda finding: finding.fault == "test_failed")
+    return [_presentable(finding) for finding in ordered[:MOST_FINDINGS]]
+
+
+def _fullness(finding: Finding) -> int:
+    return 3 if finding.line else bool(finding.file) + bool(finding.message)
+
+
+def _presentable(finding: Finding) -> Finding:
+    texts = {name: value for name in Finding.__slots__ if isinstance(value := getattr(finding, name), str)}
+    shown = {name: redact(text[: 4 * _LONGEST_TEXT])[:_LONGEST_TEXT] for name, text in texts.items()}
+    return replace(finding, **shown)  # type: ignore[arg-type]

@@ -1,0 +1,48 @@
+"""What the findings of a log add to its diagnosis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ukemi._diagnosis.builds.finding import Fault, Finding
+from ukemi._diagnosis.catalogue import CODES, describe
+from ukemi._diagnosis.model import Diagnosis
+
+_CODES: dict[Fault, str] = {
+    "missing_dependency": "COMMAND.BUILD.MISSING_DEPENDENCY",
+    "syntax_error": "COMMAND.BUILD.SYNTAX_ERROR",
+    "type_error": "COMMAND.BUILD.TYPE_ERROR",
+    "code_error": "COMMAND.BUILD.CODE_ERROR",
+    "test_failed": "COMMAND.TEST.FAILED",
+}
+_CONFIDENCE = 0.95
+_INTERPRETERS = ("python", "node")  # a program may print such an error and carry on
+_BREAK_ANY_BUILD = ("out_of_memory", "disk_full")
+
+
+def refine(found: Diagnosis, findings: Sequence[Finding]) -> Diagnosis:
+    """`found`, with the component, file and line of the first failure, unless it knows of a deeper cause."""
+    if not findings or not _decides(findings[0], found):
+        return found
+    main, code = findings[0], CODES[_CODES[findings[0].fault]]
+    account = str(main) + (f" (and {len(findings) - 1} more)" if findings[1:] else "")
+    if main.fault != "test_failed":  # a test's name keeps its case
+        account = account[0].upper() + account[1:]
+    return describe(
+        code,
+        code.causes[0],
+        account.rstrip(".") + ".",
+        confidence=_CONFIDENCE,
+        evidence=f"the report of {'the C compiler' if main.tool == 'cc' else main.tool}",
+        facts=replace(found._facts, file=main.file, line=main.line),
+    )
+
+
+def _decides(main: Finding, found: Diagnosis) -> bool:
+    """An installer also finds no version when the registry is down, and a compiler also fails on a full disk."""
+    if found.error_code not in CODES or found.cause in _BREAK_ANY_BUILD:
+        return False
+    if main.test or (main.file and main.fault != "code_error" and main.tool not in _INTERPRETERS):
+        return True
+    return found.kind in ("fixable", "unknown") or found.cause == "bug"
