@@ -22,7 +22,7 @@ _ITEM_SIZE = 16  # a message's framing
 _MEDIA_SIZE = 4000  # an image costs tokens by its pixels, not by its base64
 _OLD_OUTPUT = 400
 _LEAST_OUTPUT = 120
-_MARKER_SHARE = 0.15
+_MARKER_SHARE, _LONGEST_MARKER = 0.15, 4000
 _MARKER = "[Earlier turns ({count} messages) were removed to fit the context window."
 
 
@@ -62,9 +62,9 @@ def compact(wire: Wire, items: list[Json], budget: int, summary: str | None = No
     return result if size(result.items) < size(items) else Compaction(list(items))
 
 
-def _excess(items: list[Json], budget: int) -> int:
+def _excess(items: list[Json], budget: int, added: int = 0) -> int:
     step = max(int(budget * _STEP), 1)
-    return math.ceil(max(size(items) - budget, 0) / step) * step
+    return math.ceil(max(size(items) + added - budget, 0) / step) * step
 
 
 def _turns(entries: Sequence[Entry]) -> list[list[int]]:
@@ -103,9 +103,9 @@ def _drop(
         return
     users = [place for place, entry in enumerate(entries) if entry.role == "user"]
     kept = {0, *users[:1], *users[-1:], *(place for place, entry in enumerate(entries) if entry.role == "system")}
-    room = int(budget * _MARKER_SHARE)
+    room = min(int(budget * _MARKER_SHARE), _LONGEST_MARKER)
     result.summary_room = 0 if summary is None else room
-    excess = _excess(items, budget - room - result.summary_room - len(_MARKER) - 2 * _ITEM_SIZE)
+    excess = _excess(items, budget, added=room + result.summary_room + len(_MARKER) + 2 * _ITEM_SIZE)
     gone: list[int] = []
     for turn in turns[:-1]:
         if excess > 0 and kept.isdisjoint(turn):

@@ -25,6 +25,9 @@ class Responses(Wire):
     caps = ("max_output_tokens",)
     notable = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 
+    def say(self, role: str, text: str) -> Json:
+        return {"type": "message", "role": role, "content": text}  # some compatible servers need the type
+
     def acts(self, body: Json) -> bool:
         return bool(body.get("background") or body.get("conversation")) or any(map(_acts, body.get("tools") or ()))
 

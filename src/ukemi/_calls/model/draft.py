@@ -62,8 +62,7 @@ class Draft:
         if _ABOUT_REASONING.search(complaint):
             candidates.append(replace(lessons, unverifiable=lessons.unverifiable | self._reasoning()))
             candidates += [replace(lessons, thoughtless=True)] if found.cause == "bad_history" else []
-        if found.cause == "bad_history":
-            candidates.append(replace(lessons, pair=True))
+        candidates.append(replace(lessons, pair=True))  # servers word this in many ways; it changes no good history
         for candidate in candidates:
             if changed := (yield from self._rewrite(candidate)):
                 return changed
