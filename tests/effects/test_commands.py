@@ -3,9 +3,11 @@ import sys
 
 import pytest
 
+from ukemi import explain, recover
 from ukemi._cascade.events import Event
 from ukemi._cli import main
 from ukemi._journal.history import add_calls, add_events, find_events
+from ukemi._observe import recorder
 from ukemi.errors import OutcomeUnknown
 
 DAY = 86_400
@@ -93,3 +95,19 @@ def test_pruning_keeps_keys_recent_history_and_whatever_is_unsettled(bank, ukemi
         assert [event.run_id for event in find_events(connection)] == ["open", "recent"]
     assert bank.call().replayed
     lose(bank, ticket="T2")
+
+
+def test_why_tells_the_story_of_a_real_run(ukemi, clock):
+    failures = [ConnectionResetError("reset by peer"), PermissionError("no access")]
+
+    @recover
+    def research():
+        raise failures.pop(0)
+
+    with pytest.raises(PermissionError) as raised:
+        research()
+    recorder.flush()
+    story = ukemi("why", explain(raised.value).id)
+    steps = ["Attempt 1 failed", "reset by peer", "Next: retry", "Attempt 2 failed", "no access", "What to do"]
+    assert sorted(steps, key=story.index) == steps
+    assert story.count("reset by peer") == 1

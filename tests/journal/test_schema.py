@@ -11,6 +11,7 @@ from sqlalchemy import inspect, select
 
 from ukemi._journal import schema
 from ukemi._journal.database import Journal, close_journals, existing_journal, open_journal
+from ukemi._journal.history import find_events
 from ukemi._journal.tables import journal_format
 from ukemi.errors import JournalError, SettingsError
 
@@ -115,11 +116,16 @@ def test_another_postgres_role_cannot_read_it(postgres, postgres_location):
         open_journal(postgres_location.replace("ukemi@", "other@"))
 
 
-def test_the_default_journal_is_ignored_by_git_and_not_made_by_looking(tmp_path, monkeypatch):
+def test_the_default_journal_is_ignored_by_git_and_not_made_by_looking(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ukemi._settings.journal_location", lambda: None)
     monkeypatch.setattr("ukemi._settings.project_root", lambda: tmp_path)
+    absent = existing_journal()
+    assert "there is no journal at" in capsys.readouterr().err
+    with absent.read() as connection:
+        assert find_events(connection) == []
     with pytest.raises(SettingsError, match="there is no journal at"):
-        existing_journal()
+        absent.write()
+    assert not list(tmp_path.iterdir())
     assert open_journal() is existing_journal()
     assert (tmp_path / ".ukemi/.gitignore").read_text() == "*\n"
     assert (tmp_path / ".ukemi/journal.db").exists()

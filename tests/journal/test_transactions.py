@@ -126,3 +126,15 @@ os._exit(0)
 def test_a_forked_child_loses_no_write_when_its_parent_exits(journal_location):
     subprocess.run([sys.executable, "-c", ORPHAN, journal_location], check=True, stdout=subprocess.PIPE)
     assert count(open_journal(journal_location)) == 4
+
+
+def test_postgres_cuts_off_a_writer_that_has_frozen(postgres_location, monkeypatch):
+    journal = open_journal(postgres_location)
+    monkeypatch.setattr("ukemi._journal.postgres.IDLE_IN_TRANSACTION_S", 0.2)
+    with pytest.raises(JournalError), journal.write() as connection:
+        monkeypatch.undo()
+        add_calls(connection, {("default", 0): 100})
+        other = threading.Thread(target=add_one, args=(journal,))
+        other.start()
+        other.join()
+    assert count(journal) == 1

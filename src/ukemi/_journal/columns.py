@@ -26,7 +26,7 @@ class Words(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Any) -> str | None:
-        return None if value is None else _UNSTORABLE.sub("\ufffd", value)
+        return value if value is None or value.isprintable() else _UNSTORABLE.sub("\ufffd", value)
 
 
 class Json(TypeDecorator[Any]):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import sqlite3
+import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -111,6 +113,24 @@ class Journal:
         return fault(redact(f"the journal at {self} cannot be used: {' '.join(str(error).split())}"))
 
 
+class _Absent(Journal):
+    """Empty tables in a file that is thrown away."""
+
+    def __init__(self, location: str) -> None:
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        super().__init__(str(Path(self._folder.name, "journal.db")))
+        with super().write(durable=False) as connection:
+            schema.whole_schema().create_all(connection, checkfirst=False)
+        self.location = location
+        atexit.register(self._folder.cleanup)
+
+    def __str__(self) -> str:
+        return self.location
+
+    def write(self, *subjects: str, durable: bool = True) -> Any:
+        raise SettingsError(f"there is no journal at {self} to change")
+
+
 def open_journal(location: str | os.PathLike[str] | None = None) -> Journal:
     """The journal at `location`, else the one that the settings name, else the project's own. Made if it is new."""
     location = os.fspath(location or _settings.journal_location() or _made_default())
@@ -132,10 +152,12 @@ def already_open(location: str) -> Journal | None:
 
 
 def existing_journal() -> Journal:
-    """As `open_journal`, for commands that only look: a mistyped path must not look like an empty ledger."""
+    """As `open_journal`, for commands that only look: one that is not there reads as empty, and is not made."""
     location = _settings.journal_location() or str(_default_path())
     if "://" not in location and not Path(location).exists():
-        raise SettingsError(f"there is no journal at {location}. Name yours in ukemi.toml or with UKEMI_JOURNAL.")
+        advice = "If yours is elsewhere, name it in ukemi.toml or with UKEMI_JOURNAL."
+        print(f"ukemi: there is no journal at {location} yet. {advice}", file=sys.stderr)
+        return _Absent(location)
     return open_journal(location)
 
 

@@ -12,12 +12,6 @@ if TYPE_CHECKING:
     from ukemi._cascade.events import Event
     from ukemi._observe.story import Story
 
-_LABELS = {
-    "error_occurred": "failed",
-    "recovery_attempted": "next",
-    "recovery_succeeded": "recovered",
-}
-
 
 def command(
     identifier: Annotated[
@@ -43,20 +37,28 @@ def print_story(story: Story) -> None:
     print(printable(f"{story.id}: {first.call}, in workspace {first.workspace}" if first else story.id))
     if not story.events:
         print("No failure is on record.")
+    cause = ""
     for event in story.events:
-        label = _LABELS.get(event.name, event.name.replace("_", " "))
-        print(printable(f"  {moment(event.at)}  {label}: {' '.join(event.message.split())}"))
-        for detail in _details(event):
-            print(printable(f"{'':25}{' '.join(detail.split())}"))
+        # A message stands alone in a log, so it repeats the call's name and the failure before it.
+        message = event.message.removeprefix(f"{event.call}: ")
+        if event.name == "error_occurred":
+            cause = message
+        else:
+            message = message.removeprefix(cause) or message
+        call = f"{event.call}: " if first and event.call not in ("", first.call) else ""
+        heading, *details = (" ".join(line.split()) for line in _lines(event, message))
+        print(printable(f"  {moment(event.at)}  {call}{heading}"))
+        for detail in details:
+            print(printable(f"{'':25}{detail}"))
     if story.effects:
         print()
-        print_table(["Effect", "State", ""], [(e.id[:SHORT_ID], e.state, e.title) for e in story.effects])
+        print_table(["ID", "State", "Effect"], [(e.id[:SHORT_ID], e.state, e.title) for e in story.effects])
 
 
-def _details(event: Event) -> list[str]:
-    data, details = event.data, []
+def _lines(event: Event, message: str) -> list[str]:
+    data, lines = event.data, [message]
     if event.name == "error_occurred":
         where = f" on {event.target}" if event.target not in ("", event.call) else ""
-        details.append(f"Attempt {event.attempt}{where}: {event.error_code}")
+        lines.insert(0, f"Attempt {event.attempt}{where} failed: {event.error_code}")
     labels = {"hint": "Hint given", "change": "Change", "attempts_left": "Attempts left", "action": "What to do"}
-    return details + [f"{label}: {data[name]}" for name, label in labels.items() if data.get(name) not in (None, "")]
+    return lines + [f"{label}: {data[name]}" for name, label in labels.items() if data.get(name) not in (None, "")]
