@@ -57,6 +57,7 @@ Bank(open_journal(sys.argv[1])).call(lambda _: (print("started", flush=True), in
 """
 
 
+@pytest.mark.slow
 def test_a_death_in_another_container_is_proven_through_a_shared_sqlite_journal(sqlite_location):
     bank = Bank(open_journal(sqlite_location))
     command = [*CONTAINER, sys.executable, "-c", DIES_IN_THE_BODY, sqlite_location]

@@ -70,7 +70,8 @@ print(json.dumps([number, paid_while_full, replays]))
 """
 
 
-@pytest.mark.parametrize("room", [50_000, 62_000])  # runs out at an intent, and at a result
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [50_000, 62_000])
 def test_a_file_that_cannot_grow_stops_the_effect_before_it_runs(sqlite_location, room):
     output = subprocess.check_output([sys.executable, "-c", NO_ROOM, sqlite_location, str(room)], cwd=ROOT)
     refused, paid, replays = json.loads(output)

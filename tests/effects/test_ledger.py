@@ -131,6 +131,12 @@ def test_a_result_that_is_not_json_has_still_happened(bank):
     assert bank.call().replayed
 
 
+def test_a_result_that_cannot_be_written_reaches_the_caller_and_leaves_nobody_waiting(bank, clock):
+    assert bank.call(lambda _: 10**5000).result == 10**5000
+    with pytest.raises(OutcomeUnknown):
+        bank.call()
+
+
 def test_a_lost_answer_is_reconciled_at_once(bank, clock):
     outcome = bank.call(bank.pay_and_time_out, reconcile=bank.find, settle=30)
     assert outcome == Outcome({"refund": 1}, source="reconcile")
@@ -344,6 +350,7 @@ def test_a_restart_of_postgres_is_ridden_out(postgres, postgres_location):
     assert (only(bank.journal).state, len(bank.paid)) == ("done", 1)
 
 
+@pytest.mark.slow
 def test_a_long_outage_stops_new_effects_and_a_result_is_recorded_after_it(postgres, postgres_location, clock):
     bank = Bank(open_journal(postgres_location))
     assert bank.call(lambda attempt: postgres.stop() or bank.pay(attempt)).result == {"refund": 1}

@@ -116,6 +116,12 @@ def test_different_values_make_different_keys():
     assert len(set(map(canonical, values))) == len(values)
 
 
+@pytest.mark.parametrize("make", [lambda: Decimal("1e999999999"), lambda: 10**5000, object])
+def test_what_cannot_be_a_key_is_refused_at_once(make):
+    with pytest.raises(NotJson):
+        canonical(make())
+
+
 def test_the_canonical_form_never_changes_since_stored_keys_depend_on_it():
     from tests.effects.bank import refund
 

@@ -80,7 +80,10 @@ else:
 """
 
 
-@pytest.mark.parametrize(("mode", "expected"), [("alone", ["parent"]), ("forks", ["child", "child", "parent"])])
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [("alone", ["parent"]), pytest.param("forks", ["child", "child", "parent"], marks=pytest.mark.slow)],
+)
 def test_a_process_that_exits_at_once_loses_nothing_and_a_fork_doubles_nothing(journal_location, mode, expected):
     environment = os.environ | {"UKEMI_JOURNAL": journal_location}
     done = subprocess.run([sys.executable, "-c", SHORT_LIFE, mode], env=environment, capture_output=True, text=True)

@@ -90,6 +90,7 @@ sys.exit(any([os.wait()[1] for _ in range(12)]))
 """
 
 
+@pytest.mark.slow
 def test_many_processes_make_it_at_once_without_loading_alembic(journal_location):
     subprocess.run([sys.executable, "-c", RACE, journal_location], check=True)
     with open_journal(journal_location).read() as connection:

@@ -153,13 +153,13 @@ class Attempt:
             write = partial(self.write_result, self._effect.codec.dump(future.result(), lenient=True))
         try:
             write()
-        except JournalError as fault:
+        except Exception as fault:
             self.record_later(write, fault)
 
     def record_later(self, write: Callable[[], object], fault: BaseException) -> None:
         if isinstance(fault, JournalError):
             _log.warning("How effect %s ended is not recorded yet: %s. Still trying.", self._effect.id, fault)
-        keeper.owe(write)
+        keeper.owe(self.token, write)
 
     def says_not_performed(self, error: BaseException) -> bool:
         """A `NotPerformed` that a tool inside this one raised says nothing about this one."""

@@ -24,7 +24,7 @@ _log = logging.getLogger("ukemi")
 class _Keeper:
     def __init__(self) -> None:
         self.leases: dict[str, tuple[Journal, str]] = {}  # by token
-        self.owed: list[Callable[[], object]] = []
+        self.owed: list[tuple[str, Callable[[], object]]] = []
         self.wake = threading.Event()
         self._started = threading.Lock()
         self._paying = threading.Lock()
@@ -39,7 +39,7 @@ class _Keeper:
     def pay(self) -> None:
         with self._paying:
             give_up = time.monotonic() + _RETRY_S
-            for write in list(self.owed):
+            for token, write in list(self.owed):
                 try:
                     write()
                 except JournalError:
@@ -48,7 +48,8 @@ class _Keeper:
                     continue
                 except Exception:
                     _log.exception("could not record how an effect ended, so its outcome stays unknown")
-                self.owed.remove(write)
+                    release(token)
+                self.owed.remove((token, write))
 
     def _run(self) -> None:
         while True:
@@ -84,9 +85,9 @@ def release(token: str) -> None:
     _keeper.leases.pop(token, None)
 
 
-def owe(write: Callable[[], object]) -> None:
+def owe(token: str, write: Callable[[], object]) -> None:
     """Call `write` until it raises no `JournalError`, and once more at exit."""
-    _keeper.owed.append(write)
+    _keeper.owed.append((token, write))
     _keeper.start()
     _keeper.wake.set()
 

@@ -83,7 +83,7 @@ class _Performance:
             return None
         effect.in_doubt = True
         try:
-            value = yield from effect.body(attempt)
+            result = effect.codec.dump((yield from effect.body(attempt)), lenient=True)
         except GeneratorExit:
             keeper.release(attempt.token)
             raise
@@ -93,7 +93,6 @@ class _Performance:
                 raise
             self.own, self.failure = attempt, error
             return None
-        result = effect.codec.dump(value, lenient=True)
         yield from self._record(attempt, partial(attempt.write_result, result))
         effect.in_doubt = False
         return Outcome(result)
@@ -106,7 +105,8 @@ class _Performance:
             yield from self._record(attempt, attempt.withdraw)
             raise
         except BaseException:
-            keeper.owe(attempt.withdraw)  # not here: the write may be hanging, and a cancelled caller must not wait
+            # Not here and now: the write may be hanging, and a cancelled caller must not wait for it.
+            keeper.owe(attempt.token, attempt.withdraw)
             raise
         return begun
 
@@ -125,7 +125,7 @@ class _Performance:
             yield from _store(write, self.effect.deadline)
         except BaseException as fault:
             attempt.record_later(write, fault)
-            if not isinstance(fault, JournalError):
+            if not isinstance(fault, Exception):
                 raise
 
     def _meet(self, entry: Entry) -> Steps[Outcome | None]:
