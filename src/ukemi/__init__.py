@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from ukemi._calls.scope import current as current
     from ukemi._calls.scope import scope as scope
     from ukemi._calls.sdk.wrap import wrap as wrap
+    from ukemi._calls.tools.decorator import tool as tool
+    from ukemi._calls.tools.feedback import ToolResult as ToolResult
+    from ukemi._calls.tools.toolbox import Toolbox as Toolbox
     from ukemi._cascade.events import Event as Event
     from ukemi._cascade.partial import Partial as Partial
     from ukemi._cascade.policy import Policy as Policy
@@ -34,12 +37,15 @@ _HOMES = {
     "ReportEntry": "_cascade.report",
     "Scope": "_calls.scope",
     "Target": "_calls.model.target",
+    "ToolResult": "_calls.tools.feedback",
+    "Toolbox": "_calls.tools.toolbox",
     "configure": "_calls.configure",
     "current": "_calls.scope",
     "diagnose": "_calls.diagnose",
     "explain": "_calls.explain",
     "recover": "_calls.agent.recover",
     "scope": "_calls.scope",
+    "tool": "_calls.tools.decorator",
     "wrap": "_calls.sdk.wrap",
 }
 _MODULES = ("errors", "integrations", "testing")

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ukemi._diagnosis.model import Diagnosis
 
 __all__ = [
     "AgentTickError",
@@ -15,6 +19,7 @@ __all__ = [
     "OutcomeUnknown",
     "RetryableError",
     "SettingsError",
+    "ToolError",
     "classify_error",
     "retry_delay",
     "suggest_action",
@@ -61,6 +66,15 @@ class LimitExceeded(AgentTickError):
     def __init__(self, message: str, *, limit: str = "") -> None:
         super().__init__(message)
         self.limit = limit
+
+
+class ToolError(AgentTickError):
+    """ukemi refused a tool call, or found it to have failed. `value` is the result that was not accepted, if any."""
+
+    def __init__(self, message: str, *, diagnosis: Diagnosis | None = None, value: object = None) -> None:
+        super().__init__(message)
+        self.diagnosis = self._ukemi_diagnosis = diagnosis
+        self.value = value
 
 
 class NotPerformed(AgentTickError):

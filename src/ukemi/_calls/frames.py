@@ -113,6 +113,9 @@ class Frame:
     report: Report | None = None  # only a scope has one
     contains_effects = False  # whatever runs inside is declared repeatable, or is replayed
     is_conversation = False  # owns the loop guard's memory
+    in_effect = False  # the body of a tool with `once_per`, which cannot pause for a question
+    in_tool = False
+    tool_results: list[Any] | None = None  # where the tools that are called directly in it say how they ended
     max_turns: int | None = None
     max_errors: int | None = None
 

@@ -195,8 +195,8 @@ class Run:
             if lane.breaker.trip("benched", now, failure):
                 self.emit("target_benched", f"{lane.name} is benched: {found.root_cause}")
         elif counts and found.wait_s:
-            lane.breaker.hold(now + found.wait_s, failure)
-        elif counts and lane.breaker.failed(probe, now, self.policy, failure):
+            lane.breaker.hold(now + found.wait_s, failure.for_others or failure)
+        elif counts and lane.breaker.failed(probe, now, self.policy, failure.for_others or failure):
             self.emit("breaker_opened", f"{lane.name} keeps failing, so its breaker is open")
         lane.breaker.release(probe)
 

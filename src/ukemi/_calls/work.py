@@ -39,6 +39,7 @@ class Failure:
     value: Any = None  # whatever the work wants back in `apply` or `give_up`, such as the response
     unsafe: str | None = None  # why nothing may run again: "the tool may have had an effect"
     counts: bool | None = None  # against the breaker; None leaves it to the diagnosis
+    for_others: Failure | None = None  # what a breaker tells other callers, if not this failure itself
     sent: bool = True  # False: a breaker or a limit refused the attempt. A breaker's is a copy of its cause
 
     @property

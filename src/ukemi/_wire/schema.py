@@ -57,11 +57,21 @@ def _describe(error: ValidationError) -> str:
     message = error.message
     if len(message) > _LONGEST_FAULT:  # it starts with the value, and ends with what was expected
         message = f"{message[: _LONGEST_FAULT // 3]} ... {message[-_LONGEST_FAULT * 2 // 3 :]}"
-    place = _path(error.absolute_path)
+    place = path_of(error.absolute_path)
     return f"{place}: {message}" if place else message
 
 
-def _path(parts: Iterable[str | int]) -> str:
+def resolve(root: Mapping[str, Any], reference: str) -> Any:
+    """What a local `$ref` points at."""
+    if not reference.startswith("#"):
+        return None
+    found: Any = root
+    for name in reference.split("/")[1:]:
+        found = found[name.replace("~1", "/").replace("~0", "~")]
+    return found
+
+
+def path_of(parts: Iterable[str | int]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).removeprefix(".")
 
 
@@ -79,7 +89,7 @@ class _Example:
         if schema.get("enum"):
             return schema["enum"][0]
         if "$ref" in schema:
-            return self.of(self._resolve(schema["$ref"]), depth - 1)
+            return self.of(resolve(self.root, schema["$ref"]), depth - 1)
         if choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
             return self.of(next((one for one in choices if one != {"type": "null"}), choices[0]), depth - 1)
         kind = schema.get("type", "object" if "properties" in schema else "...")
@@ -90,11 +100,3 @@ class _Example:
         if kind == "array":
             return [self.of(schema.get("items"), depth - 1)]
         return None if kind == "null" else _PLACEHOLDERS.get(kind, "...")
-
-    def _resolve(self, reference: str) -> Any:
-        if not reference.startswith("#"):
-            return None
-        found: Any = self.root
-        for name in reference.split("/")[1:]:
-            found = found[name.replace("~1", "/").replace("~0", "~")]
-        return found

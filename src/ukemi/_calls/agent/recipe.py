@@ -33,7 +33,9 @@ class Recipe:
         self.idempotent, self.policy = idempotent, policy
         self.is_async = is_async(function)
         self.is_plain = brief is None and check is None and not idempotent
-        self._refuse_misuse([part for part in (*self.fallbacks, check, narrow, split) if part is not None])
+        refuse_misuse(function, [part for part in (*self.fallbacks, check, narrow, split) if part is not None], policy)
+        if brief is None and (narrow or split):
+            raise TypeError("narrow and split rewrite a brief, so brief has to name the argument that holds it")
         self.brief_parameter = self._find_brief(brief) if brief is not None else None
 
     def describe(self, frame: Frame, policy: Policy) -> None:
@@ -43,19 +45,6 @@ class Recipe:
         if self.brief is not None or "errors_in_a_row" in policy.model_fields_set:
             frame.max_errors = policy.errors_in_a_row
 
-    def _refuse_misuse(self, parts: Sequence[Function]) -> None:
-        for part in (self.function, *parts):
-            if not callable(part):
-                raise TypeError(f"expected a function, not {part!r:.80}; options are given by keyword")
-            if inspect.isgeneratorfunction(part) or inspect.isasyncgenfunction(part):
-                raise TypeError(f"{name_of(part)} is a generator function: what it has yielded cannot be taken back")
-            if is_async(part) and not self.is_async:
-                raise TypeError(f"{name_of(part)} is async, so {self.name} has to be async too")
-        if self.policy is not None and not hasattr(self.policy, "model_fields_set"):
-            raise TypeError(f"policy must be a ukemi.Policy, not {type(self.policy).__name__}")
-        if self.brief is None and (self.narrow or self.split):
-            raise TypeError("narrow and split rewrite a brief, so brief has to name the argument that holds it")
-
     def _find_brief(self, name: str) -> tuple[int | None, Any]:
         """Its position, if it has one, and its default."""
         parameters = inspect.signature(self.function).parameters
@@ -63,6 +52,19 @@ class Recipe:
         if found is None or found.kind in (found.VAR_POSITIONAL, found.VAR_KEYWORD):
             raise TypeError(f"brief={name!r} names no argument of {self.name}({', '.join(parameters)})")
         return None if found.kind is found.KEYWORD_ONLY else list(parameters).index(name), found.default
+
+
+def refuse_misuse(function: Function, parts: Sequence[Function], policy: Policy | None) -> None:
+    """What no decorator takes. `parts` are the functions among its options."""
+    for part in (function, *parts):
+        if not callable(part):
+            raise TypeError(f"expected a function, not {part!r:.80}; options are given by keyword")
+        if inspect.isgeneratorfunction(part) or inspect.isasyncgenfunction(part):
+            raise TypeError(f"{name_of(part)} is a generator function: what it has yielded cannot be taken back")
+        if is_async(part) and not is_async(function):
+            raise TypeError(f"{name_of(part)} is async, so {name_of(function)} has to be async too")
+    if policy is not None and not hasattr(policy, "model_fields_set"):
+        raise TypeError(f"policy must be a ukemi.Policy, not {type(policy).__name__}")
 
 
 def is_async(function: object) -> bool:

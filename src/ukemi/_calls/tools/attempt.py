@@ -1,0 +1,222 @@
+"""One attempt of one tool: its checks, its slot, the ledger if it is an effect, and its body."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ukemi._calls.agent.recipe import is_async
+from ukemi._calls.control_flow import is_control_flow
+from ukemi._calls.diagnose import diagnose
+from ukemi._calls.frames import Frame
+from ukemi._calls.run import Run
+from ukemi._calls.tools.execution import execute, finished
+from ukemi._calls.tools.faults import fault
+from ukemi._calls.tools.feedback import Ran
+from ukemi._calls.tools.spec import Arguments, Tool
+from ukemi._cascade.steps import Call, Steps
+from ukemi._diagnosis.catalogue import known
+from ukemi._journal.codec import NotJson
+from ukemi.errors import JournalError, OutcomeUnknown, SettingsError
+
+if TYPE_CHECKING:
+    from ukemi._effects.attempt import Attempt
+    from ukemi._effects.effect import Effect, Outcome
+
+
+class ToolAttempt:
+    ran = Ran.NOT
+    started = False  # the body, in this attempt
+    outcome: Outcome | None = None  # an effect's
+    cut_short = False  # the caller's deadline left it less than its own timeout
+    _ticket: Future[None] | None = None
+    _thread: Future[Any] | None = None
+
+    def __init__(self, tool: Tool, arguments: Arguments, run: Run, *, awaits: bool) -> None:
+        assert run.frame is not None
+        self.tool, self.arguments, self.run, self.awaits = tool, arguments, run, awaits
+        self.frame: Frame = run.frame
+
+    def plain(self) -> Steps[Any]:
+        tool = self.tool
+        try:
+            yield from self._get_ready()
+            seconds, left = tool.timeout, self.run.time_for_attempt()
+            # A sync body with no timeout stays in its caller's thread, where nothing can interrupt it.
+            if left is not None and (left < seconds if seconds is not None else self.awaits or tool.isolate):
+                seconds, self.cut_short = max(left, 0.001), True
+            if not tool.idempotent:
+                self.frame.mark_unsafe(tool.name)
+            self.ran = Ran.HARMLESSLY if tool.idempotent else Ran.PERHAPS
+            value = yield from self._body(self.arguments, seconds)
+        finally:
+            self._leave_slot()
+        self.ran = Ran.TO_THE_END
+        return value
+
+    def as_effect(self, approve: Callable[[], Steps[None]] | None) -> Steps[Any]:
+        from ukemi._calls.tools.effects import shielded
+
+        steps = self._perform((yield from self._describe_effect(approve)))
+        self.outcome = yield from (shielded(steps, lambda: self.started) if self.awaits else steps)
+        self.ran = Ran.AND_IS_RECORDED
+        return self.tool.codec.load(self.outcome.result)
+
+    def _describe_effect(self, approve: Callable[[], Steps[None]] | None) -> Steps[Effect]:
+        from ukemi._effects.effect import Effect
+
+        tool, bounds = self.tool, self.run.bounds
+
+        def before_intent() -> Steps[None]:
+            if approve is not None:
+                yield from approve()
+            yield from self._get_ready()
+
+        key = yield from self._key()
+        try:
+            return Effect(
+                tool=tool.name,
+                key=key,
+                arguments=tool.shape.data(self.arguments),
+                body=self._effect_body,
+                codec=tool.codec,
+                workspace=bounds.workspace,
+                run_id=self.run.report.id,
+                task_id=bounds.task and bounds.task.id,
+                fence=bounds.task and bounds.task.fence,
+                reconcile=tool.reconcile and self._reconcile,
+                settle=tool.settle or 0.0,
+                keep=tool.keep,
+                idempotent=tool.idempotent,
+                timeout=tool.timeout,
+                deadline=bounds.deadline,
+                approve=before_intent if approve or tool.dependency or tool.max_concurrency else None,
+                passes=is_control_flow,
+                notify=self._notify,
+            )
+        except NotJson as error:
+            raise fault("INVOCATION.INVALID_ARGS", f"An effect's call has to be recorded, but {error}.") from None
+
+    def _key(self) -> Steps[Any]:
+        """One name gives its bare value, so that renaming the argument does not make a new key."""
+        names = self.tool.once_per
+        if isinstance(names, tuple):
+            values = {name: self.arguments.get(name) for name in names}
+            key = values if len(names) > 1 else values[names[0]]
+        else:
+            key = yield Call(partial(self.tool.ask, "once_per", self.arguments))
+        if key is None or (isinstance(key, str) and not key.strip()):
+            source = names[0] if isinstance(names, tuple) else "what once_per returns"
+            raise fault("INVOCATION.INVALID_ARGS", f"{source} tells this action from others, so it cannot be {key!r}.")
+        return key
+
+    def _perform(self, effect: Effect) -> Steps[Outcome]:
+        from ukemi._effects.effect import KeyConflict
+        from ukemi._effects.ledger import perform
+
+        try:
+            return (yield from perform(effect))
+        except Exception as error:
+            self.ran = Ran.UNCONFIRMED if effect.in_doubt else Ran.WITHOUT_EFFECT if self.started else Ran.NOT
+            if isinstance(error, OutcomeUnknown):
+                self.ran, code = Ran.UNKNOWN, "OUTCOME_UNKNOWN"
+            elif isinstance(error, KeyConflict):
+                code = "KEY_CONFLICT"
+            elif isinstance(error, JournalError | SettingsError) and not self.started:
+                code = "LEDGER_UNAVAILABLE"
+            else:
+                raise
+            vars(error)["_ukemi_diagnosis"] = known(f"TOOL.EFFECT.{code}", str(error))
+            raise
+        finally:
+            self._leave_slot()
+
+    def _effect_body(self, attempt: Attempt) -> Steps[Any]:
+        self.frame.idempotency_key, self.frame.number = attempt.idempotency_key, attempt.number
+        return self._body(self._copy(), self.tool.timeout, attempt.runs_in)
+
+    def _reconcile(self, idempotency_key: str) -> Steps[Any]:
+        self.frame.idempotency_key = idempotency_key
+        return self._hook("reconcile", self._copy())
+
+    def _notify(self, name: str, message: str, data: dict[str, Any]) -> None:
+        if name == "effect_waiting":
+            self.run.progress(self.tool.settle or 0.0)
+        self.run.emit(name, message, **data)
+
+    def _copy(self) -> Arguments:
+        """A body that changes its arguments must not change what `reconcile` or a repeat is given."""
+        return self.arguments | copy.deepcopy(self.tool.shape.data(self.arguments))
+
+    def _get_ready(self) -> Steps[None]:
+        if self.tool.dependency is not None:
+            yield from self._check_dependency()
+        if self.tool.max_concurrency is not None and self._ticket is None:
+            yield from self._take_slot()
+
+    def _check_dependency(self) -> Steps[None]:
+        try:
+            verdict = yield from self._hook("dependency", self.arguments)
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            found = diagnose(error, layer="tool")
+            why = f"The dependency check of {self.tool.name} failed. {found.root_cause}"
+            raise fault("EXECUTION.DEPENDENCY_FAILED", why, wait_s=found.wait_s) from error
+        if isinstance(verdict, str) or not (verdict is None or verdict):
+            why = f"Something that {self.tool.name} needs is not available" + (f": {verdict}" if verdict else "")
+            raise fault("EXECUTION.DEPENDENCY_FAILED", f"{why.rstrip('.')}.")
+
+    def _take_slot(self) -> Steps[None]:
+        tool, slots = self.tool, self.tool.slots
+        assert slots is not None
+        self._ticket = slots.queue()
+        left = self.run.time_for_attempt()
+        seconds = max(min(self.run.policy.max_wait, self.run.policy.max_wait if left is None else left), 0)
+        self.run.progress(seconds)
+        if not (yield from finished(self._ticket, seconds, awaits=self.awaits)):
+            why = f"{tool.name} runs {tool.max_concurrency} at a time, and no place came free in {seconds:.3g} s."
+            raise fault("EXECUTION.RESOURCE_EXHAUSTED", why, cause="busy")
+
+    def _leave_slot(self) -> None:
+        """A body that has outlived its timeout keeps its place until it really ends."""
+        if (ticket := self._ticket) is not None and (slots := self.tool.slots) is not None:
+            (self._thread or _ENDED).add_done_callback(lambda _: slots.leave(ticket))
+
+    def _hook(self, name: str, arguments: Arguments) -> Steps[Any]:
+        tool = self.tool
+        self.run.progress(tool.timeout or 0.0)
+        ask, hook = partial(tool.ask, name, arguments), getattr(tool, name)
+        return execute(ask, name=name, is_async=is_async(hook), awaits=self.awaits, seconds=tool.timeout)
+
+    def _body(
+        self, arguments: Arguments, seconds: float | None, runs_in: Callable[[Future[Any]], None] | None = None
+    ) -> Steps[Any]:
+        tool = self.tool
+
+        def note_thread(future: Future[Any]) -> None:
+            self._thread = future
+            if runs_in is not None:
+                runs_in(future)
+
+        self.run.progress(seconds or 0.0)
+        self.started = True
+        call = partial(tool.shape.call, tool.function, arguments)
+        launch = partial(execute, name=tool.name, runs_in=note_thread)
+        if not tool.isolate:
+            return (yield from launch(call, is_async=tool.is_async, awaits=self.awaits, seconds=seconds))
+        from ukemi._calls.tools.isolation import Child
+
+        child = Child(call, tool.name, seconds, tool.memory_mb)
+        try:
+            return (yield from launch(child.run, is_async=False, awaits=self.awaits, seconds=None, threaded=True))
+        finally:
+            if not tool.is_effect:
+                child.kill()
+
+
+_ENDED: Future[Any] = Future()
+_ENDED.set_result(None)

@@ -1,0 +1,92 @@
+"""The ways into an `Invocation`: a program's own call, a model's call, and a call that a framework makes for it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from ukemi._calls.frames import Frame, bounds_here, running
+from ukemi._calls.tools.faults import fault
+from ukemi._calls.tools.feedback import ToolResult
+from ukemi._calls.tools.invocation import Invocation
+from ukemi._calls.tools.shape import Shape, nearest, quoted
+from ukemi._calls.tools.spec import Arguments, Tool
+from ukemi._cascade.steps import Steps
+
+_MOST_LISTED = 30
+
+
+def called(
+    tool: Tool,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    begun: tuple[Frame, Any, Exception | None] | None = None,
+) -> Steps[ToolResult]:
+    """A decorated function was called. `begun` is a first attempt that it has made itself."""
+
+    def read() -> tuple[Arguments, list[str]]:
+        return tool.shape.name_arguments(args, kwargs), []
+
+    parent = running.get()
+    heard = None if parent is None else parent.tool_results
+    invocation = Invocation(tool, awaits=tool.is_async, by_model=heard is not None)
+    result = yield from (invocation.answer(read) if begun is None else invocation.resume(read, *begun))
+    if heard is not None:
+        heard.append(result)
+    return result
+
+
+def answered(
+    tool: Tool,
+    sent: object,
+    *,
+    awaits: bool,
+    memory: dict[Any, Any] | None = None,
+    context: Mapping[str, Any] | None = None,
+    largest: int | None = None,
+) -> Steps[ToolResult]:
+    """A model has `sent` arguments, as JSON text or a mapping. `context` holds those that the program supplies."""
+
+    def read() -> tuple[Arguments, list[str]]:
+        given, changes = tool.shape.parse(sent)
+        return {**given, **(context or {})}, changes
+
+    return Invocation(tool, awaits=awaits, by_model=True, memory=memory, largest=largest).answer(read, sent)
+
+
+def not_found(name: object, names: Collection[str], memory: dict[Any, Any] | None = None) -> Steps[ToolResult]:
+    """A model has named a tool that is not among `names`. It waits for nothing, so either driver will do."""
+
+    def read() -> NoReturn:
+        close = nearest(str(name), names)
+        listed = ", ".join(close or list(names)[:_MOST_LISTED]) or "none"
+        offer = "The nearest" if close else "The tools" if len(names) <= _MOST_LISTED else "Some of the tools"
+        raise fault("INVOCATION.NOT_FOUND", f"There is no tool named {quoted(name)}. {offer}: {listed}.")
+
+    return Invocation(_NO_TOOL, awaits=False, by_model=True, memory=memory).answer(read, str(name))
+
+
+@contextmanager
+def watching(memory: dict[Any, Any] | None = None) -> Iterator[list[ToolResult]]:
+    """Collects how the decorated tools that are called directly inside have ended, whatever happens to that later."""
+    parent = running.get()
+    frame = Frame(parent, bounds_here())
+    frame.troubled, frame.tool_results = bool(parent and parent.troubled), []
+    if memory is not None and (parent is None or parent.conversation() is None):
+        frame.is_conversation, frame.memory = True, memory
+    token = running.set(frame)
+    try:
+        yield frame.tool_results
+    finally:
+        with suppress(ValueError):  # an abandoned coroutine is closed from another context
+            running.reset(token)
+
+
+def value_of(result: ToolResult) -> Any:
+    if result._error is not None:
+        raise result._error
+    return result.value
+
+
+_NO_TOOL = Tool(lambda: None, name="an unknown tool", described=Shape())

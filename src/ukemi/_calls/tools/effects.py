@@ -1,0 +1,63 @@
+"""Puts a call of a tool with `once_per` through the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ukemi._calls.drivers import adrive
+from ukemi._cascade.partial import Partial
+from ukemi._cascade.steps import Call, Steps
+from ukemi._effects.effect import Outcome
+from ukemi._journal.codec import Codec, NotJson
+
+if TYPE_CHECKING:
+    from asyncio import Task
+
+_PARTIAL = "ukemi.partial"
+_running_on: set[Task[Any]] = set()  # an event loop holds its tasks only weakly
+
+
+class ResultCodec(Codec):
+    """Also records the gap of a `Partial`, and hands back what does not fit, for the result's checks to name."""
+
+    def dump(self, value: Any, *, lenient: bool = False) -> Any:
+        if isinstance(value, Partial):
+            return {_PARTIAL: [super().dump(value.value, lenient=lenient), value.gap, value.needs]}
+        return super().dump(value, lenient=lenient)
+
+    def load(self, data: Any) -> Any:
+        if isinstance(data, dict) and data.keys() == {_PARTIAL}:
+            value, gap, needs = data[_PARTIAL]
+            return Partial(self.load(value), gap=gap, needs=needs)
+        try:
+            return super().load(data)
+        except NotJson:
+            return data
+
+
+def shielded(steps: Steps[Outcome], has_started: Callable[[], bool]) -> Steps[Outcome]:
+    """Cancellation reaches the caller at once. An effect that has started runs on, and is recorded."""
+
+    async def run() -> Outcome:
+        import asyncio
+
+        task = asyncio.ensure_future(adrive(steps))
+        _running_on.add(task)
+        task.add_done_callback(_forget)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            if not has_started():
+                task.cancel()
+            raise
+        return task.result()
+
+    outcome: Outcome = yield Call(run)
+    return outcome
+
+
+def _forget(task: Task[Any]) -> None:
+    _running_on.discard(task)
+    if not task.cancelled():
+        task.exception()  # the ledger has recorded it, so asyncio need not log it

@@ -1,0 +1,259 @@
+"""One call of a tool, as work for the loop. Every door comes through here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from ukemi import _clock
+from ukemi._calls import policies
+from ukemi._calls.control_flow import is_control_flow
+from ukemi._calls.diagnose import diagnose
+from ukemi._calls.frames import Frame, Setback, bounds_here, running
+from ukemi._calls.loop import recovering
+from ukemi._calls.run import Run
+from ukemi._calls.tools import feedback
+from ukemi._calls.tools.attempt import ToolAttempt
+from ukemi._calls.tools.faults import error_for, fault
+from ukemi._calls.tools.feedback import Ran, ToolResult
+from ukemi._calls.tools.spec import Arguments, Tool
+from ukemi._calls.tools.verdict import judge
+from ukemi._calls.work import Failure, Lane, Work
+from ukemi._cascade.loop_guard import LoopGuard
+from ukemi._cascade.partial import Partial
+from ukemi._cascade.steps import Call, Steps
+from ukemi._diagnosis.model import Diagnosis
+from ukemi._diagnosis.redact import redact
+from ukemi._effects.effect import spend
+from ukemi._journal.codec import NotJson, canonical, to_json
+from ukemi.errors import EscalateError, NotPerformed, OutcomeUnknown, RetryableError, ToolError
+
+Reader = Callable[[], tuple[Arguments, list[str]]]
+_CAUSES_OF_A_SICK_TOOL = ("timeout", "connection", "overloaded", "server_error", "stream_interrupted", "rate_limited")
+
+
+class _AwaitsApproval(BaseException):
+    """Carries the question past the loop, since it is no failure of the tool."""
+
+
+class Invocation(Work[ToolResult]):
+    """`by_model` says that a model chose the call. `memory` is the loop guard's, where no conversation is running."""
+
+    layer = "tool"
+    ran = Ran.NOT
+
+    def __init__(
+        self,
+        tool: Tool,
+        *,
+        awaits: bool,
+        by_model: bool = False,
+        memory: dict[Any, Any] | None = None,
+        largest: int | None = None,
+    ) -> None:
+        self.tool, self.awaits, self.by_model, self.memory, self.largest = tool, awaits, by_model, memory, largest
+        self.name, self.policy = tool.name, tool.policy
+        self.lanes = [Lane(each.name, each.breaker) for each in tool.lanes]
+        self.retries = tool.idempotent or tool.is_effect
+        self.given: Arguments = {}
+        self._cleared: dict[Tool, Arguments] = {}  # validated and permitted
+        self._changes: list[str] = []
+        self._bodies = 0
+        self._replayed = False
+        self._watched: tuple[LoopGuard, int] | None = None
+
+    def answer(self, read: Reader, sent: object = None) -> Steps[ToolResult]:
+        """`read` gives the arguments in what was `sent`. Only control flow, a question or a dispatch's limit raises."""
+        parent = running.get()
+        if parent is not None and parent.troubled and (limit := parent.limit_reached(self.layer)) is not None:
+            raise limit
+        try:
+            refusal = yield from self._screen(parent, read, sent)
+            result = yield from recovering(self, refusal and (Frame(parent, bounds_here()), refusal))
+        except _AwaitsApproval as waiting:
+            question: EscalateError = waiting.args[0]
+            if parent is not None:
+                parent.mark_setback(Setback(diagnose(question), question, "task", sent=False, at=perf_counter()))
+            raise question from None
+        if isinstance(result._error, EscalateError) and not isinstance(result._error, OutcomeUnknown):
+            raise result._error
+        if self._watched is not None:
+            guard, call = self._watched
+            guard.record(call, None if result.is_error else hash(result.content), _clock.active.now())
+        return result
+
+    def resume(self, read: Reader, frame: Frame, value: Any, error: Exception | None) -> Steps[ToolResult]:
+        """Go on from a first attempt that ran outside the loop, and did not end plainly."""
+        tool = self.tool
+        self.given, self._bodies = read()[0], 1
+        frame.unsafe = None if tool.idempotent else tool.name
+        self.ran = Ran.TO_THE_END if error is None else Ran.HARMLESSLY if tool.idempotent else Ran.PERHAPS
+        if error is None:
+            run = Run(self)
+            run.frame, run.number = frame, 1
+            try:
+                result = yield from self._accept(run, tool, value)
+            except ToolError as rejection:
+                error = rejection
+            else:
+                run.record_success()
+                return result
+        return (yield from recovering(self, (frame, self._failure(tool, error))))
+
+    def prepare(self, run: Run, frame: Frame) -> None:
+        tool = self.tool.lanes[run.target]
+        frame.in_tool, frame.in_effect = True, tool.is_effect
+        frame.contains_effects = self.retries = tool.idempotent or tool.is_effect
+
+    def attempt(self, run: Run) -> Steps[ToolResult | Failure]:
+        tool, attempt = self.tool.lanes[run.target], None
+        try:
+            arguments = yield from self._clear(tool)
+            self._report_changes(run)
+            attempt = ToolAttempt(tool, arguments, run, awaits=self.awaits)
+            try:
+                approve = partial(self._approve, tool, arguments) if tool.approve else None
+                value = yield from (attempt.as_effect(approve) if tool.is_effect else attempt.plain())
+            finally:
+                self._bodies += attempt.started
+                self.ran = self.ran if attempt.ran is Ran.NOT else attempt.ran
+            if (outcome := attempt.outcome) is not None:
+                self._replayed = outcome.replayed
+                if outcome.source == "person" and outcome.result is None:
+                    return self._noted(run, ToolResult(_notes=("A person has confirmed that this was done.",)))
+            return (yield from self._accept(run, tool, value))
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            return self._failure(tool, error, attempt)
+
+    def remedies(self, run: Run, failure: Failure) -> Collection[str]:
+        has_hint = isinstance(failure.error, RetryableError) and failure.error.hint not in (None, run.hint)
+        return ("reask",) if has_hint and self.retries and run.frame is not None and run.frame.consulted else ()
+
+    def apply(self, run: Run, remedy: str, failure: Failure) -> Steps[str | None]:
+        yield from ()
+        run.hint = redact(str(getattr(failure.error, "hint", "")))
+        return "passed on the tool's own hint"
+
+    def give_up(self, run: Run, failure: Failure) -> ToolResult:
+        found = failure.found
+        error = failure.error or run.attach(error_for(found))
+        hint = error.hint if isinstance(error, RetryableError) else None
+        notes = feedback.of_failure(found, self.ran, attempts=self._bodies, hint=hint)
+        notes += self.tool.advice_for(found.error_code)
+        value = error.value if isinstance(error, ToolError) else None
+        shown = "" if value is None else self.tool.shape.as_text(value)
+        if " ".join(shown.split()) not in found.root_cause:
+            notes.append(feedback.quote(shown))
+        return ToolResult(
+            is_error=True, diagnosis=found, replayed=self._replayed, value=value, _error=error, _notes=tuple(notes)
+        )
+
+    def _screen(self, parent: Frame | None, read: Reader, sent: object) -> Steps[Failure | None]:
+        """What is settled before any target is tried, so that neither a breaker nor a fallback can get round it."""
+        try:
+            try:
+                self.given, self._changes = read()
+                sent = self.tool.shape.data(self.given)
+            finally:
+                self._consult_guard(parent, sent)
+            yield from self._clear(self.tool)
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            return Failure(error, counts=False, unsafe="only the caller can change this call")
+        return None
+
+    def _consult_guard(self, parent: Frame | None, sent: object) -> None:
+        memory = None if parent is None else parent.conversation()
+        memory = self.memory if memory is None else memory
+        if memory is None or (parent is not None and parent.in_tool and not self.by_model):
+            return
+        guard = memory.get(LoopGuard) or memory.setdefault(LoopGuard, LoopGuard())
+        with suppress(NotJson):  # such calls cannot be compared
+            call = hash((self.name, canonical(sent)))
+            limit = policies.in_force(bounds_here(), self.policy).loop_limit
+            if why := guard.refusal(call, limit, _clock.active.now(), by_model=self.by_model):
+                raise fault("GUARD.LOOP", f"This call of {self.name} {why}.") from None
+            self._watched = guard, call
+
+    def _clear(self, tool: Tool) -> Steps[Arguments]:
+        if (arguments := self._cleared.get(tool)) is None:
+            arguments, changes = tool.shape.validate(self.given)
+            self._changes += changes
+            if tool.permission is not None:
+                yield from self._permit(tool, arguments)
+            if tool.approve and not tool.is_effect:  # an effect asks only if it is not a replay
+                yield from self._approve(tool, arguments)
+            self._cleared[tool] = arguments
+        return arguments
+
+    def _permit(self, tool: Tool, arguments: Arguments) -> Steps[None]:
+        verdict = yield Call(partial(tool.ask, "permission", arguments))
+        if verdict is not True:
+            why = verdict if isinstance(verdict, str) else "" if verdict is False else "its check did not return True"
+            said = f"This call of {tool.name} is not permitted" + (f": {why}" if why else "")
+            raise fault("INVOCATION.PERMISSION_DENIED", f"{said.rstrip('.')}.")
+
+    def _approve(self, tool: Tool, arguments: Arguments) -> Steps[None]:
+        if tool.approve is not True and not (yield Call(partial(tool.ask, "approve", arguments))):
+            return
+        task = bounds_here().task
+        try:
+            if task is None:
+                raise EscalateError(
+                    f"{tool.name} needs a person's approval, which only a task can wait for. It did not run."
+                )
+            yield from task.approval(tool.name, to_json(tool.shape.data(arguments)))
+        except EscalateError as question:
+            raise _AwaitsApproval(question) from None
+
+    def _accept(self, run: Run, tool: Tool, value: Any) -> Steps[ToolResult]:
+        result, self._changes = yield from judge(tool, value, tool.max_result_size or self.largest)
+        self._report_changes(run)
+        if isinstance(result.value, Partial):
+            run.partly_done(result.value.gap)
+        return self._noted(run, result)
+
+    def _noted(self, run: Run, result: ToolResult) -> ToolResult:
+        if self._replayed:
+            return replace(result, replayed=True, _notes=(feedback.REPLAYED, *result._notes))
+        if run.target:
+            return replace(result, _notes=(f"{self.name} failed, so this is from {run.lane.name}.", *result._notes))
+        return result
+
+    def _report_changes(self, run: Run) -> None:
+        if self._changes:
+            run.repaired("; ".join(self._changes[:10]))
+            self._changes = []
+
+    def _failure(self, tool: Tool, error: Exception, attempt: ToolAttempt | None = None) -> Failure:
+        found = cause = diagnose(error, layer="tool")
+        if isinstance(error, OutcomeUnknown) and attempt is not None and attempt.started and error.__cause__:
+            cause = diagnose(error.__cause__, layer="tool")
+        if isinstance(error, NotPerformed) and not tool.is_effect:
+            spend(error)
+        answered = found.error_code.startswith("TOOL.RESULT.")
+        if answered and found.kind == "unknown":  # the tool has said no, and would say it again
+            self.retries = False
+        counts = cause.kind == "transient" and cause.cause in _CAUSES_OF_A_SICK_TOOL and not answered
+        counts = counts and not (attempt is not None and attempt.cut_short and cause.cause == "timeout")
+        failure = Failure(error, found, counts=counts, for_others=_as_others_hear(tool, cause) if counts else None)
+        if self.ran is Ran.AND_IS_RECORDED:
+            failure.unsafe = "the effect has happened, and another attempt would only replay it"
+        return failure
+
+
+def _as_others_hear(tool: Tool, cause: Diagnosis) -> Failure:
+    """What the tool's breaker tells later callers. It holds nothing of this call, which may be another tenant's."""
+    if cause.wait_s:
+        error = fault("EXECUTION.RATE_LIMITED", f"{tool.name} has asked its callers to wait.", wait_s=cause.wait_s)
+    else:
+        why = f"{tool.name} keeps failing ({cause.cause.replace('_', ' ')}), so its circuit breaker is open."
+        error = fault("EXECUTION.DEPENDENCY_FAILED", why)
+    return Failure(error, diagnose(error))

@@ -1,0 +1,234 @@
+"""The shape of a Python function, from its annotations."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date
+from functools import cached_property, partial
+from inspect import Parameter
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ArgsKwargs, ErrorDetails, SchemaValidator
+
+from ukemi._calls.agent.recipe import Function
+from ukemi._calls.tools.faults import fault
+from ukemi._calls.tools.shape import Shape, bad_arguments, nearest, quoted
+from ukemi._calls.tools.spec import Arguments
+from ukemi._cascade.partial import Partial
+from ukemi._wire import json_text
+from ukemi._wire.coercion import coerce
+from ukemi._wire.schema import path_of
+
+_CONFIG = ConfigDict(arbitrary_types_allowed=True)
+# What frameworks hand to a tool beside the model's arguments. By name, so that none has to be imported.
+_FRAMEWORKS = ("pydantic_ai", "agents", "langchain", "langgraph", "mcp")
+_CONTEXTS = ("Context", "Runtime", "RunnableConfig", "Injected", "CallbackManager")
+_WRONG_TYPE = ("_type", "_parsing", "_from_float", "is_instance_of", "none_required")
+
+
+class Signature(Shape):
+    def __init__(self, function: Function) -> None:
+        signature = inspect.signature(function)
+        inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
+        names = getattr(inner, "__globals__", None) or vars(sys.modules.get(inner.__module__, typing))
+        parameters = [
+            each.replace(annotation=_resolved(each.annotation, names)) for each in signature.parameters.values()
+        ]
+        self.description = inspect.getdoc(inner) or ""
+        self.context = {each.name for each in parameters if _is_context(each, first=each is parameters[0])}
+        self.returns = _without_partial(_resolved(signature.return_annotation, names))
+        self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        self._rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
+        self.takes_keywords = not any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in parameters)
+        self._parameters = [_by_name(each, unchecked=each.name in self.context) for each in parameters]
+        self._arguments = _arguments_validator(self._parameters)
+        self.check_arguments = self._arguments.validate_python
+        self._result = None if self.returns in (Any, type(None)) else _adapter(self.returns)
+        self.fits_result: Callable[..., bool] | None = self._result and self._result.validator.isinstance_python
+
+    @cached_property
+    def schema(self) -> Mapping[str, Any]:  # type: ignore[override]
+        shown = [each for each in self._parameters if each.name not in self.context]
+        return _stand_in(shown).json_schema(schema_generator=_Tolerant)
+
+    def name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        given = dict(zip(self._positional, args, strict=False))
+        if extra := list(args[len(self._positional) :]):
+            if self._rest is None:
+                raise fault("INVOCATION.INVALID_ARGS", f"It takes {len(given)} positional arguments, not {len(args)}.")
+            given[self._rest] = extra
+        if twice := given.keys() & kwargs.keys():
+            raise fault("INVOCATION.INVALID_ARGS", f"{min(twice)}: this argument is given twice.")
+        return {**given, **kwargs}
+
+    def validate(self, given: Arguments) -> tuple[Arguments, list[str]]:
+        try:
+            return self.check_arguments(ArgsKwargs((), given), strict=True)[1], []
+        except ValidationError:
+            mended, changes = coerce(given, self.schema)
+        try:
+            arguments = self.check_arguments(ArgsKwargs((), mended))[1]
+        except ValidationError as error:
+            raise bad_arguments([self._argument_fault(each) for each in error.errors()]) from None
+        if losses := list(_losses(mended, arguments, ())):
+            raise bad_arguments([("TYPE_MISMATCH", loss) for loss in losses])
+        return arguments, changes
+
+    def call(self, function: Function, arguments: Arguments) -> Any:
+        keywords = dict(arguments)
+        args = [keywords.pop(name) for name in self._positional]
+        return function(*args, *(keywords.pop(self._rest) if self._rest else ()), **keywords)
+
+    def validate_result(self, value: Any) -> tuple[Any, list[str]]:
+        if self._result is None or self._result.validator.isinstance_python(value, strict=True):
+            return value, []
+        changes = []
+        if isinstance(value, str | bytes) and not self._result.validator.isinstance_python(value):
+            value, changes = _parsed_result(value), ["parsed the result's text as JSON"]
+        try:
+            converted = self._result.validate_python(value)
+            faults = list(_losses(value, converted, ()))
+        except ValidationError as error:
+            faults = [_words(each) for each in error.errors()[:5]]
+        if faults:
+            why = f"The result does not fit its declared type: {'; '.join(faults)}."
+            raise fault("RESULT.UNEXPECTED_FORMAT", why, value=value)
+        return converted, changes
+
+    def is_empty(self, value: Any) -> bool:
+        return self.returns is not type(None) and super().is_empty(value)
+
+    def _argument_fault(self, error: ErrorDetails) -> tuple[str, str]:
+        kind, place = error["type"], path_of(error["loc"])
+        if kind.startswith("missing"):
+            return "MISSING_REQUIRED", f"{place}: this argument is required"
+        if kind == "unexpected_keyword_argument":
+            close = nearest(place, self.schema.get("properties", ()))
+            return "INVALID_ARGS", f"{place:.80}: there is no such argument" + (
+                f" (nearest: {close[0]})" if close else ""
+            )
+        return "TYPE_MISMATCH" if kind.endswith(_WRONG_TYPE) else "INVALID_ARGS", _words(error)
+
+
+class _Tolerant(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012 - as in the base class
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _words(error: ErrorDetails) -> str:
+    expected = error["msg"].replace("Input should be", "expected").partition(", unable to")[0]
+    words = "missing" if error["type"] == "missing" else f"{expected}, not {quoted(error['input'])}"
+    return f"{path_of(error['loc']):.200}: {words}".removeprefix(": ")
+
+
+def _parsed_result(text: str | bytes) -> Any:
+    try:
+        return json_text.extract(text if isinstance(text, str) else text.decode()).value
+    except (json_text.NotJSON, UnicodeError) as error:
+        raise fault("RESULT.UNPARSEABLE", f"The result cannot be parsed: {error}.", value=text) from None
+
+
+def _losses(given: Any, made: Any, path: tuple[str | int, ...]) -> Iterator[str]:
+    """Where pydantic's conversions guess: true is not 1, "007" is not 7, and 20240101 is not a day in 1970."""
+    if isinstance(given, dict) and given is not made:
+        fields = made if isinstance(made, dict) else getattr(made, "__dict__", {})
+        for name in given.keys() & fields.keys():
+            yield from _losses(given[name], fields[name], (*path, name))
+    elif isinstance(given, list) and isinstance(made, list | tuple):
+        for index, pair in enumerate(zip(given, made, strict=False)):
+            yield from _losses(*pair, (*path, index))
+    elif type(given) is not type(made) and _is_a_guess(given, made):
+        yield f"{path_of(path)}: expected {type(made).__name__}, not {quoted(given)}".removeprefix(": ")
+
+
+def _is_a_guess(given: Any, made: Any) -> bool:
+    if isinstance(made, date):
+        return isinstance(given, int | float) or (isinstance(given, str) and given.isdecimal())
+    if type(made) is float:
+        return type(given) is bool or not math.isfinite(made) or (type(given) is int and given != made)
+    padded = isinstance(given, str) and given[:1] == "0" and given[1:2].isdecimal()
+    return type(made) is int and (type(given) is bool or padded)
+
+
+def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
+    """An annotation that cannot be found or applied checks nothing."""
+    try:
+        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+        return Any if annotation is Parameter.empty else typing.get_type_hints(holder, names, {}, True)["value"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Annotated[Any, _UNRESOLVED_CONTEXT] if any(name in str(annotation) for name in _CONTEXTS) else Any
+
+
+_UNRESOLVED_CONTEXT = object()
+
+
+def _is_context(parameter: Parameter, *, first: bool) -> bool:
+    if first and parameter.name in ("self", "cls"):
+        return True
+    annotation = parameter.annotation
+    for part in (
+        annotation,
+        *(get_args(annotation) if get_origin(annotation) in (Annotated, Union, UnionType) else ()),
+    ):
+        kind = get_origin(part) or part
+        for base in (kind if isinstance(kind, type) else type(kind)).__mro__:
+            if base.__module__.startswith(_FRAMEWORKS) and any(name in base.__name__ for name in _CONTEXTS):
+                return True
+        if part is _UNRESOLVED_CONTEXT:
+            return True
+    return False
+
+
+def _without_partial(annotation: Any) -> Any:
+    """The type of the value, whether or not it comes in a `Partial`."""
+    if Partial in (annotation, get_origin(annotation)):
+        return next(iter(get_args(annotation)), Any)
+    if get_origin(annotation) not in (Union, UnionType):
+        return annotation
+    return Union[tuple(_without_partial(each) for each in get_args(annotation) if each is not Partial)]  # noqa: UP007
+
+
+def _adapter(annotation: Any) -> TypeAdapter[Any] | None:
+    for config in (_CONFIG, None):  # a model or a dataclass refuses a config
+        try:
+            adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=config)
+            adapter.validator.isinstance_python  # noqa: B018 - raises if a forward reference is still undefined
+            return adapter
+        except Exception:
+            continue
+    return None
+
+
+def _by_name(parameter: Parameter, *, unchecked: bool) -> Parameter:
+    annotation = Any if unchecked or not _adapter(parameter.annotation) else parameter.annotation
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return Parameter(parameter.name, Parameter.KEYWORD_ONLY, default=[], annotation=list[annotation])  # type: ignore[valid-type]
+    return parameter.replace(annotation=annotation, kind=max(parameter.kind, Parameter.POSITIONAL_OR_KEYWORD))
+
+
+def _stand_in(parameters: Sequence[Parameter]) -> TypeAdapter[Any]:
+    def stand_in() -> None: ...
+
+    stand_in.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    stand_in.__annotations__ = {each.name: each.annotation for each in parameters}
+    return TypeAdapter(stand_in, config=_CONFIG)
+
+
+def _arguments_validator(parameters: Sequence[Parameter]) -> SchemaValidator:
+    """Validates a call without making it, so that a bad argument cannot be taken for an error in the body."""
+    core: Any = _stand_in(parameters).core_schema
+    if core["type"] == "definitions":
+        return SchemaValidator(core | {"schema": core["schema"]["arguments_schema"]})
+    return SchemaValidator(core["arguments_schema"])

@@ -1,0 +1,76 @@
+"""Whether what a tool returned counts as a result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ukemi._calls.diagnose import diagnose
+from ukemi._calls.tools import feedback
+from ukemi._calls.tools.execution import refuse_coroutine
+from ukemi._calls.tools.faults import fault
+from ukemi._calls.tools.feedback import ToolResult
+from ukemi._calls.tools.spec import Tool
+from ukemi._cascade.partial import Partial
+from ukemi._cascade.steps import Call, Steps
+from ukemi._diagnosis.catalogue import known
+from ukemi._diagnosis.redact import redact
+from ukemi.errors import ToolError
+
+_LONGEST_CAUSE = 500
+
+
+def judge(tool: Tool, returned: Any, largest: int | None) -> Steps[tuple[ToolResult, list[str]]]:
+    """The result, and what was changed in it. Raises `ToolError`."""
+    shape = tool.shape
+    value = returned.value if isinstance(returned, Partial) else returned
+    if tool.check is None and not isinstance(returned, Partial) and (error := shape.error_in(value)):
+        raise error_in_result(error, value)
+    value, changes = (None, []) if value is None and isinstance(returned, Partial) else shape.validate_result(value)
+    if tool.check is not None and not isinstance(returned, Partial):
+        if (objection := (yield from objection_of(partial(tool.check, value), "check"))) is not None:
+            raise error_in_result(objection or "it did not pass its check", value)
+    elif changes and (error := shape.error_in(value)):
+        raise error_in_result(error, value)
+
+    body = partial(shape.as_text, value)
+    if largest is not None:
+        text = body()
+        if len(text) > largest:
+            why = f"The result has {len(text):,} characters, and the limit is {largest:,}."
+            raise fault("EXECUTION.RESOURCE_EXHAUSTED", why, cause="request_too_large", value=value)
+        body = partial(str, text)
+    if isinstance(returned, Partial):
+        return _partial(tool, replace(returned, value=value) if changes else returned, body), changes
+    if not tool.is_effect and shape.is_empty(value):
+        found = known("TOOL.RESULT.EMPTY", f"{tool.name} returned nothing.")
+        notes = (feedback.EMPTY, *tool.advice_for(found.error_code))
+        return ToolResult(value=value, diagnosis=found, _notes=notes, _body=str if value is None else body), changes
+    return ToolResult(value=value, _body=partial(str, "Done.") if value is None else body), changes
+
+
+def objection_of(check: partial[Any], name: str) -> Steps[str | None]:
+    """None if the check passes; else its own sentence, which may be empty."""
+    try:
+        verdict = yield Call(check)
+    except (ValueError, AssertionError) as error:  # how validators reject
+        return str(error)
+    refuse_coroutine(verdict, name)
+    return verdict if isinstance(verdict, str) else None if verdict is None or verdict else ""
+
+
+def error_in_result(text: str, value: Any) -> ToolError:
+    """The error inside decides what can help."""
+    inner = diagnose(text, layer="tool")
+    said = " ".join(redact(text[: 4 * _LONGEST_CAUSE]).split())
+    said = said if len(said) <= _LONGEST_CAUSE else f"{said[:_LONGEST_CAUSE]}…"
+    why = f"The result reports an error: {said}"
+    return fault("RESULT.ERROR_IN_RESULT", why, cause=inner.cause, kind=inner.kind, wait_s=inner.wait_s, value=value)
+
+
+def _partial(tool: Tool, value: Partial[Any], body: partial[str]) -> ToolResult:
+    found = known("TOOL.RESULT.PARTIAL", f"Only part of the work was done: {value.gap}")
+    notes = [f"Partial result. The gap: {value.gap}", *([f"Closing it needs: {value.needs}"] if value.needs else [])]
+    notes = [*map(redact, notes), "Use what there is, and say what is missing.", *tool.advice_for(found.error_code)]
+    return ToolResult(value=value, diagnosis=found, _notes=tuple(notes), _body=str if value.value is None else body)
