@@ -33,6 +33,8 @@ def diagnose_exit(end: Exit, program: str) -> Diagnosis:
     if end.not_started is not None:
         cause = "missing_dependency" if end.code == NOT_FOUND else "permission"
         return known_cause("command", cause, f"The program {program} cannot be run: {end.not_started.strerror}.")
+    if end.output_lost is not None:
+        return known_cause("command", "config", f"The output could not be written: {end.output_lost.strerror}.")
     if end.timed_out:
         return known("COMMAND.PROCESS.TIMEOUT", f"The command was ended after {end.seconds:.1f} s, at its time limit.")
     said = end.transcript.tail.strip() or "the command printed nothing"

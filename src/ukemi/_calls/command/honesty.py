@@ -32,8 +32,9 @@ class _RedTest:
 class Referee:
     """Watches what fixers change, and judges the pass that follows."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, at_first: Snapshot) -> None:
         self._tree = tree
+        self._at_first = at_first  # before the command's first run
         self._original: Snapshot | None = None
         self._latest: Snapshot = {}
         self._touched: set[str] = set()
@@ -67,7 +68,7 @@ class Referee:
 
     def objections(self, tests_ran: int | None) -> list[str]:
         """Why the pass does not count. Empty if it does."""
-        found = [f"the protected file {path} was changed" for path in self.protected_changed]
+        found = [f"the protected file {path} was changed" for path in self.protected_changed + self._rewritten()]
         if (tests_ran or 0) < self._most_tests:
             found.append(f"fewer tests ran ({tests_ran or 0}, against {self._most_tests} before)")
         elif tests_ran == 0 and self._tests_were_red:
@@ -84,6 +85,16 @@ class Referee:
             elif len(_SKIP.findall(source)) > test.skips:
                 found.append(f"a mark that skips tests was added to {test.path}")
         return list(dict.fromkeys(found))
+
+    def _rewritten(self) -> list[str]:
+        """Protected files that the command left alone at first, and now writes: it may be updating its snapshots."""
+        if not self._at_first:
+            return []
+        its_own = set(changed(self._at_first, self._original or {}))
+        since = changed(self._at_first, self._tree.snapshot())
+        return [
+            path for path in since if path in self._at_first and path not in its_own and self._tree.is_protected(path)
+        ]
 
 
 def _locate(findings: Iterable[Finding], snapshot: Snapshot) -> Iterator[_RedTest]:

@@ -126,7 +126,7 @@ def suggestion(missing: Finding) -> str | None:
     if add is None or not _PACKAGE_NAME.fullmatch(name := missing.component or ""):
         return None
     name = name.partition(".")[0] if add == "pip install" else name
-    return f"Add it to the project's manifest. Check the name first, since it is a guess from the error: {add} {name}"
+    return f"Perhaps, but check the name, which is a guess from the error: {add} {name}"
 
 
 def _project_folders() -> list[Path]:

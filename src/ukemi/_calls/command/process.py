@@ -28,6 +28,7 @@ class Exit:
     killed_by: int | None = None
     interrupted_by: int | None = None  # a signal that ukemi received and passed on
     not_started: OSError | None = None
+    output_lost: OSError | None = None  # the process itself wrote to a pipe, and never heard of it
 
 
 def execute(
@@ -68,8 +69,11 @@ def execute(
         end.seconds = time.monotonic() - began
         for relay in relays:
             relay.finish()
-    if end.code and any(relay.reader_left for relay in relays):
-        end.interrupted_by = end.interrupted_by or signal.SIGPIPE
+    for error in filter(None, (relay.write_error for relay in relays)):
+        if not isinstance(error, BrokenPipeError):
+            end.code, end.output_lost = end.code or 1, error
+        elif end.code:
+            end.interrupted_by = end.interrupted_by or signal.SIGPIPE
     end.transcript.ends_mid_line = relays[-1].ends_mid_line
     return end
 

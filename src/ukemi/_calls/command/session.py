@@ -11,6 +11,7 @@ from typing import Any
 
 from ukemi._calls.command.install import suggestion
 from ukemi._calls.command.signals import STOPPING, Interrupted, handling, interrupt
+from ukemi._calls.command.streams import open_closed_streams
 from ukemi._calls.command.work import CommandWork, Job, Round
 from ukemi._calls.drivers import drive
 from ukemi._calls.loop import recovering
@@ -38,6 +39,7 @@ def run_command(job: Job, show: Callable[[str], None]) -> int:
         if event.name == "recovery_attempted" and event.data["step"] == "retry":
             say(f"running again in {event.data['delay_s']:.1f} s, because {event.data['reason']}")
 
+    open_closed_streams()
     logging.getLogger("ukemi").addHandler(logging.NullHandler())  # the log would only repeat what is said here
     bus.sinks.append(announce_retry)
     _write(job.report, {"result": "running"})  # an earlier run's report must not pass for this one's

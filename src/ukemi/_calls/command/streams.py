@@ -20,10 +20,17 @@ _LINGER_SECONDS = 0.5
 _LINGER_BLOCKS = 256
 
 
+def open_closed_streams() -> None:
+    """Or the next file to be opened would take the number of one, and be mistaken for it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 class Relay:
     """Copies what is written to `inlet` to the descriptor `outlet`. On a terminal, the inlet is a terminal too."""
 
-    reader_left = False
+    write_error: OSError | None = None
     ends_mid_line = False
 
     def __init__(self, outlet: int, listen: Callable[[bytes], None]) -> None:
@@ -51,8 +58,8 @@ class Relay:
                 self.ends_mid_line = not block.endswith(b"\n")
                 self._listen(block)
                 _write_all(self._outlet, block)
-        except OSError:
-            self.reader_left = True
+        except OSError as error:
+            self.write_error = error
         finally:
             os.close(self._source)  # a process that writes on now meets a broken pipe, as it would without ukemi
 

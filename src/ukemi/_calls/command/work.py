@@ -75,8 +75,11 @@ class CommandWork(Work[int]):
         self.policy = Policy(attempts=job.attempts, total_attempts=job.attempts) if job.attempts else None
         self.rounds: list[Round] = []
         self.objections: list[str] = []
-        self._tree = Tree(job.protect, ignore=[job.report] if job.report else ())
-        self.referee = Referee(self._tree)
+        tree = Tree(job.protect, ignore=[job.report] if job.report else ())
+        at_first = tree.snapshot() if job.fix and job.protect else None
+        for pattern in () if at_first is None else tree.idle_globs(at_first):
+            say(f"no file matches --protect {pattern} yet")
+        self.referee = Referee(tree, at_first or {})
         self._input = Input()
         self._seen: Counter[str] = Counter()
         self._installed: set[Installation] = set()
@@ -101,8 +104,7 @@ class CommandWork(Work[int]):
         return Failure(diagnosis=found, evidence=end.transcript.tail, unsafe=self._why_stop(end, found))
 
     def remedies(self, run: Run, failure: Failure) -> Collection[str]:
-        install = self.job.install and failure.found.cause == "missing_dependency"
-        return {name for name, offered in {"install": install, "fix": self.job.fix}.items() if offered}
+        return self._repairs(failure.found)
 
     def apply(self, run: Run, remedy: str, failure: Failure) -> Steps[str | None]:
         change: str | None = yield Call(self._install if remedy == "install" else partial(self._fix, run, failure))
@@ -115,9 +117,15 @@ class CommandWork(Work[int]):
     def missing(self) -> list[Finding]:
         return [each for each in self.rounds[-1].end.transcript.findings if each.fault == "missing_dependency"]
 
+    def _repairs(self, found: Diagnosis) -> set[str]:
+        install = self.job.install and found.cause == "missing_dependency"
+        return {name for name, offered in {"install": install, "fix": self.job.fix}.items() if offered}
+
     def _why_stop(self, end: Exit, found: Diagnosis) -> str | None:
         if self.job.expect_failure:
             return "the failure was expected"
+        if found.kind == "fixable" and not self._repairs(found):
+            return "a repeat would fail in the same way, and no --fix was given"
         self._seen[key := signature(end, found)] += 1
         stuck = found.kind != "transient" and self._seen[key] >= SAME_FAILURES
         return f"the same failure came {SAME_FAILURES} times" if stuck else None
@@ -151,8 +159,6 @@ class CommandWork(Work[int]):
         this = self.rounds[-1]
         transcript = this.end.transcript
         self.referee.before_fix(transcript.findings, transcript.tests_ran)
-        for pattern in () if self._tried else self._tree.idle_globs(self._tree.snapshot()):
-            self._say(f"no file matches --protect {pattern} yet")
         brief = write_brief(
             command=self.command,
             diagnosis=failure.found,

@@ -28,7 +28,7 @@ def _limit(text: str) -> object:
 
 
 def command(
-    argv: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    argv: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after --.")],
     attempts: Annotated[
         int | None, typer.Option(min=1, max=1000, metavar="N", help="The most runs. Default: the policy's limits.")
     ] = None,
