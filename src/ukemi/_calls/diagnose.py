@@ -6,7 +6,7 @@ from ukemi import _clock
 from ukemi._diagnosis import engine
 from ukemi._diagnosis.model import Diagnosis, Layer
 from ukemi._diagnosis.rule import UserRules
-from ukemi._settings import settings
+from ukemi._settings import settings, settings_file
 from ukemi.errors import SettingsError
 
 
@@ -22,6 +22,6 @@ def diagnose(failure: object, *, layer: Layer | None = None) -> Diagnosis:
 def own_rules() -> UserRules:
     """None, while the settings file is broken: whatever else reads it says so."""
     try:
-        return settings().own_rules
+        return settings().own_rules if settings_file() else UserRules()
     except SettingsError:
         return UserRules()

@@ -19,17 +19,20 @@ from ukemi._diagnosis.reading import Reading
 from ukemi._diagnosis.redact import redact
 from ukemi._diagnosis.rule import UserRule, UserRules, Weight
 from ukemi._diagnosis.text import clean, shorten
-from ukemi._diagnosis.weigh import Finding, confidence, findings
+from ukemi._diagnosis.weigh import Finding, confidence, findings, what_decided
 from ukemi._diagnosis.words import tokens, words_in
 
 LAYERS: tuple[Layer, ...] = get_args(Layer)
 
 _WEAK = 0.5  # the most confidence in what was only being handled when the failure happened
+_BY_NUMBERS = 0.7
+_NOTHING = Finding("unknown", Weight.HINT, "none")
+_OF_BUILDS = ("code_error", "test_failed", "missing_dependency")
 _HANDLING = "During handling of the above exception, another exception occurred:"
 _DEEPEST = 4
 _MOST_IN_A_GROUP = 8
 _LONGEST_QUOTE = 300
-_A_LONG_WAIT = 3600
+_A_SHORT_WAIT, _A_LONG_WAIT = 300, 3600
 _GRAVITY = ("transient", "unknown", "fixable", "capability", "blocking")
 _LIMITS = {"deadline": "DEADLINE", "tokens": "TOKENS", "turns": "MAX_TURNS", "errors_in_a_row": "ERRORS_IN_A_ROW"}
 _OF_MODELS = frozenset(
@@ -125,61 +128,69 @@ def _of_evidence(evidence: Evidence, layer: Layer | None, now: float | None, ext
 def _of_text(
     text: str, evidence: Evidence, layer: Layer | None, now: float | None, extra: UserRules | None
 ) -> Diagnosis:
-    headers, named = evidence.headers, tokens(evidence.exception or "")
-    if named and not any(name in text for name in named):
-        text = f"{named[-1]}: {text}" if "\n" not in text else f"{text}\n{named[-1]}"
+    headers, named = evidence.headers, tokens(evidence.exception) if evidence.exception else []
+    if named and named[-1] not in text:
+        text = f"{text}\n{named[-1]}" if "\n" in text else f"{named[-1]}: {text}"
     reading = Reading(text)
     classes = [*reading.classes[::-1], *(name for name in named if name[0].isupper())]
     scene = layer if layer in ("model", "tool", "command") else _guess_layer(reading.passage, named, layer)
     status = statuses.innermost(evidence.status, reading.text)
     found = findings(text, reading, status, classes, scene)
-    best = found[0] if found else Finding("unknown", Weight.HINT, "none")
-    if best.source == "layout" and layer is None:
-        scene = "command"
+    best = found[0] if found else _NOTHING
 
-    wait = waits.asked_in_headers(headers, now)
     told = waits.asked_in_text(reading.text, headers, now)
-    cause, stated, because = _with_numbers(best.cause, text, reading, told)
-    wait = told if wait is None else wait
+    cause, stated, because = _with_numbers(best, text, reading, told)
     if cause == "quota" and status == 402 and "retry-after" in headers:
         cause, because = "rate_limited", "a 402 that asks for a retry"  # credit that is only held by calls in flight
+    wait = waits.asked_in_headers(headers, now)
+    wait = told if wait is None else wait
     if wait is None and cause in ("rate_limited", "quota"):
         wait = waits.until_reset(reading.text, headers, now)
+    elif wait is not None and best.weight <= Weight.LOOSE and FAMILIES[cause].kind != "transient" and not status:
+        cause, because = "busy", "a stated wait"
     if headers.get("x-should-retry", "").lower() == "false":
         stated = replace(stated, retried=True)
 
     quote = _clip(best.line or reading.quote(best.span)) or (f"HTTP {status}" if status else "")
-    if (
-        mine := next((rule for rule in extra.rules if _holds(rule, reading, status, classes, layer or scene)), None)
-        if extra
-        else None
-    ):
-        code, said = mine.code, _sentence(mine.code.meaning, quote)
-        return describe(code, code.causes[0], said, kind=mine.kind, wait_s=wait, evidence="your rule", facts=stated)
-    if not found and wait is not None:
-        cause, because = "busy", "a stated wait"
-    code = code_for(layer or (scene if found else "agent"), cause, otherwise=scene)
-    if best.code.lower().startswith(scene) and cause == best.cause:
-        code = CODES[best.code]
-    return describe(
-        code,
+    for rule in extra.rules if extra else ():
+        if _holds(rule, reading, status, classes, layer or scene):
+            code, said = rule.code, _sentence(rule.code.meaning, quote)
+            return describe(code, code.causes[0], said, kind=rule.kind, wait_s=wait, evidence="your rule", facts=stated)
+
+    a_log = layer is None and not named and (best.source == "layout" or cause in _OF_BUILDS)
+    scene = "command" if a_log else scene
+    code = code_for(layer or (scene if found else "agent"), cause, otherwise=None if scene == "agent" else scene)
+    diagnosis = describe(
+        CODES[best.code] if best.code.startswith(code.name[:4]) and cause == best.cause else code,
         cause,
         _sentence(FAMILIES[cause].summary, quote),
-        confidence=confidence(found) if found else 0.7 if because else 0.0,
+        confidence=max(confidence(found) if found else 0.0, _BY_NUMBERS if because else 0.0),
         wait_s=wait,
-        evidence=because or _what_decided(best, reading),
+        evidence=because or what_decided(best, reading),
         facts=stated,
     )
+    if scene == "command" or (layer is None and not named and cause in ("bug", "unknown") and "\n" in text):
+        return _with_build_findings(diagnosis, text)
+    return diagnosis
+
+
+def _with_build_findings(diagnosis: Diagnosis, text: str) -> Diagnosis:
+    from ukemi._diagnosis.builds import log, verdict  # many patterns, which only commands need
+
+    return verdict.refine(diagnosis, log.read(text).findings)
 
 
 def _guess_layer(passage: Passage, named: list[str], layer: Layer | None) -> Layer:
     if not _OF_MODELS.isdisjoint(passage.present) or not _OF_MODELS.isdisjoint(words_in(" ".join(named).lower())):
         return "model"
-    return "command" if layer is None and not named and not _OF_COMMANDS.isdisjoint(passage.present) else "tool"
+    return "command" if layer is None and not named and not _OF_COMMANDS.isdisjoint(passage.present) else "agent"
 
 
-def _with_numbers(cause: str, text: str, reading: Reading, told: float | None) -> tuple[str, Facts, str]:
-    """The facts that matter to `cause`; and another cause, with the reason, where the numbers belie the words."""
+def _with_numbers(best: Finding, text: str, reading: Reading, told: float | None) -> tuple[str, Facts, str]:
+    """The facts that matter to the cause; and another cause, with the reason, where the numbers belie the words."""
+    cause = best.cause
+    if cause == "quota" and best.weight < Weight.DECISIVE and told is not None and told <= _A_SHORT_WAIT:
+        return "rate_limited", Facts(), "the limit names no long period, and resets within minutes"
     if cause in ("rate_limited", "request_too_large") and (allowance := facts.allowance_facts(reading.text)):
         return "request_too_large", allowance, "one request is larger than the whole allowance"
     if cause == "rate_limited" and told and told > _A_LONG_WAIT:
@@ -198,7 +209,7 @@ def _with_numbers(cause: str, text: str, reading: Reading, told: float | None) -
 def _holds(rule: UserRule, reading: Reading, status: int | None, classes: list[str], layer: Layer) -> bool:
     if rule.status not in (None, status) or rule.layer not in (None, layer):
         return False
-    if rule.exception and rule.exception.rpartition(".")[2] not in classes:
+    if rule.exception and rule.exception not in classes:
         return False
     passage = Passage(words_in(reading.text))  # a user may well want to match a name or a URL
     return not rule.phrases or any(phrase.find(passage) for phrase in rule.phrases)
@@ -213,11 +224,3 @@ def _clip(quote: str) -> str:
 def _sentence(summary: str, quote: str) -> str:
     sentence = f"{summary.rstrip('.')}: {quote}" if quote else summary
     return sentence if sentence.endswith((".", "?", "!", "\u2026", "\u3002")) else f"{sentence}."
-
-
-def _what_decided(best: Finding, reading: Reading) -> str:
-    if best.span:
-        return f'the wording "{reading.wording(best.span)}"'
-    if best.source == "layout":
-        return f"the layout of a report by {best.seen}"
-    return f"the {best.source} {best.seen}" if best.seen else "none"

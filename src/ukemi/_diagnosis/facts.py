@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ukemi._diagnosis.model import Facts
+from ukemi._diagnosis.redact import redact
 
 _N = r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,10})(?!\d)"
 _CAP = r"max_?(?:completion_?|output_?|new_?)?tokens|num_predict|max_gen_len"
@@ -49,14 +50,15 @@ _NAME = r"[\"'`\[]?([A-Za-z_][\w.\[\]]{0,80}\w)"
 _QUOTED = r"[\"'`]([A-Za-z_][\w.\[\]]{0,80})[\"'`]"
 _PARAMETER = _patterns(
     r"\bparam[\"']?[:=] ?[\"']([^\"'\s]{1,80})[\"']",
+    r"\b([a-z_]{1,40}): \d{1,10} > \d",
     r"loc[\"']: ?[\[(](?:[^\])]{0,100}, ?)?[\"'](\w{1,60})[\"'],?[\])]",
     r"([A-Za-z_][\w.]{0,80}): Extra inputs",
-    rf"(?:[Pp]arameters?|[Aa]rguments?|[Ff]ield|[Pp]roperty|key|name|[Vv]alue|Invalid|support|for)s?:? \[?{_QUOTED}",
-    rf"(?:[Pp]aram(?:eter)?s?|[Aa]rguments?|supplied|[Ff]ield|model): \[?{_NAME}(?! \w)",
+    rf"(?:[Pp]arameter|[Aa]rgument|[Ff]ield|[Pp]roperty|nknown name|ted value|Invalid|support|for)s?:? \[?{_QUOTED}",
+    rf"(?:[Pp]aram(?:eter)?s?|[Aa]rguments?|supplied|[Ff]ield|supported \w\w[\w ]{{1,20}} model): \[?{_NAME}\b(?! \w)",
     rf"extraneous key {_NAME}",
     r"\b(temperature|top_[pk]|(?:frequency|presence|repetition)_penalty|reasoning_?[eE]ffort|stream_options|logprobs"
     r"|logit_bias|parallel_tool_calls|tool_choice|response_format|service_tier|budget_tokens|(?:enable_)?thinking)\b",
-    rf"{_QUOTED} ?(?::|is|must|does|cannot)",
+    rf"{_QUOTED}(?: :| is| must| does| cannot)",
 )
 _REPLACEMENT = _patterns(
     rf"(?:[Uu]se|[Ss]end|[Pp]ass|[Ss]et) {_NAME}[\"'`]? (?:instead|in its place)",
@@ -90,6 +92,7 @@ def as_output_cap(window: Facts, text: str) -> Facts | None:
 
 
 def parameter_facts(text: str) -> Facts:
+    text = redact(text)  # a name that is read from it may be shown
     parameter, replacement = _first(_PARAMETER, text), _first(_REPLACEMENT, text)
     cap = _CAP_NAME.search(parameter or text)
     if not cap or replacement:

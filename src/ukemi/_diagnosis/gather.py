@@ -39,7 +39,7 @@ def evidence_of(failure: object) -> Evidence:
     status = _as_status(fields.get("status"))
     parts = [fields.get("text"), fields.get("body"), None if status else fields.get("status")]
     return Evidence(
-        text="\n".join(filter(None, map(_as_text, parts))),
+        text="\n".join([text for part in parts if part is not None and (text := _as_text(part))]),
         status=status,
         headers=_as_headers(fields.get("headers")),
         exception=_as_text(fields.get("exception"))[:500] or None,
@@ -121,7 +121,7 @@ def _as_status(value: object) -> int | None:
 
 
 def _as_headers(headers: Any) -> dict[str, str]:
-    if headers is None:
+    if headers is None or headers == {}:
         return {}
     with suppress(Exception):
         pairs: Iterable[tuple[object, object]] = headers.items() if hasattr(headers, "items") else headers
@@ -132,7 +132,7 @@ def _as_headers(headers: Any) -> dict[str, str]:
 def _as_text(value: object) -> str:
     if value is None:
         return ""
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         return shorten(value)
     if isinstance(value, bytearray | memoryview):
         return shorten(bytes(value))

@@ -1,4 +1,4 @@
-"""The small language that rules are written in. Matching is over words, with bounded gaps, so nothing backtracks.
+"""The small language that rules are written in. Every gap is bounded, so matching takes linear time.
 
 rate limit          these words in a row, in any case, spelling of an identifier, tense or number
 key|access_token    either one; an underscore joins several words into one choice
@@ -9,125 +9,109 @@ quota & per day     both, anywhere in the text
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+import re
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
-from ukemi._diagnosis.words import NUMBER, words_in
+from ukemi._diagnosis.words import words_in
 
 T = TypeVar("T")
-Span = tuple[int, int]
+Span = tuple[int, int]  # of words
 
 _GAPS = {"..": 3, "...": 12}
+_MOST_GAPS = 3
 _COMMON = frozenset(
     words_in(
         "error not no can fail request model message type code valid exceed limit token api in on with or and at by "
-        "from try again tool call max use rate must content status server"
+        "from try again tool call max use rate must content status server name"
     )
 )
 
 
 class Passage:
-    """Words, and where each one stands."""
-
-    __slots__ = ("places", "present", "words")
+    __slots__ = ("line", "present")
 
     def __init__(self, words: list[str]) -> None:
-        self.words = words
-        self.places: dict[str, list[int]] = {}
-        for place, word in enumerate(words):
-            self.places.setdefault(word, []).append(place)
-            if word.isdigit():
-                self.places.setdefault(NUMBER, []).append(place)
-        self.present = set(self.places)
+        self.line = f" {' '.join(words)} "
+        self.present = set(words)
 
 
 class _Slot(NamedTuple):
-    keys: frozenset[str]  # the rarest word of each choice: one of them must be present
-    choices: dict[str, list[tuple[list[str], int]]]  # by key: the choice's words, and the key's place among them
-
-    def spans(self, passage: Passage) -> Iterator[Span]:
-        for key in self.keys & passage.present:
-            for words, offset in self.choices[key]:
-                for place in passage.places[key]:
-                    start = place - offset
-                    if len(words) == 1 or passage.words[start : start + len(words)] == words:
-                        yield start, start + len(words)
+    pattern: str
+    keys: frozenset[str]  # the rarest word of each choice, one of which must be present; none, for a number
 
 
 class Phrase:
-    __slots__ = ("clauses", "keys")
-
     def __init__(self, source: str) -> None:
-        self.clauses = [_clause(part) for part in source.split("&")]
-        if not all(self.clauses):
-            raise ValueError(f"the phrase {source!r} has a part with no word to match")
-        self.keys = sorted((slot.keys for clause in self.clauses for _, slot in clause), key=_commonness)
+        clauses = [[slot for part in clause.split() if (slot := _slot(part))] for clause in source.split("&")]
+        if not all(any(slot.keys for slot in clause) for clause in clauses):
+            raise ValueError("expected a word to match, on each side of any &")
+        if source.count("..") > _MOST_GAPS:
+            raise ValueError(f"expected at most {_MOST_GAPS} gaps")
+        self._sources = ["".join(slot.pattern for slot in clause) + "(?= )" for clause in clauses]
+        self.keys = sorted((slot.keys for clause in clauses for slot in clause if slot.keys), key=_commonness)
+
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        return [re.compile(source) for source in self._sources]  # most phrases are never needed
 
     def find(self, passage: Passage) -> Span | None:
         """Where the phrase's first clause stands, if all of it holds."""
         for keys in self.keys:
             if keys.isdisjoint(passage.present):
                 return None
-        first = _find(self.clauses[0], passage)
-        return first if first and all(_find(clause, passage) for clause in self.clauses[1:]) else None
+        first, *others = self._patterns
+        found = first.search(passage.line)
+        if found is None or (others and not all(other.search(passage.line) for other in others)):
+            return None
+        return passage.line.count(" ", 0, found.start()), passage.line.count(" ", 0, found.end())
 
 
 class Index(Generic[T]):
-    """Many phrases, of which only those that share a rare word with the text are tried."""
+    """Many phrases, of which only those whose two rarest words are in the text are tried."""
 
     def __init__(self, entries: Iterable[tuple[Phrase, T]]) -> None:
-        self._by_word: dict[str, list[tuple[frozenset[str], int, Phrase, T]]] = {}
-        for order, (phrase, value) in enumerate(entries):
-            for word in phrase.keys[0]:
-                self._by_word.setdefault(word, []).append((phrase.keys[:2][-1], order, phrase, value))
+        self._entries = list(entries)[::-1]  # the highest bit is the cheapest to find
+        # For each word, as the bits of a number: the phrases of which it is the rarest word, and the second rarest.
+        self._first: dict[str, int] = {}
+        self._second: dict[str, int] = {}
+        for position, (phrase, _) in enumerate(self._entries):
+            for table, keys in ((self._first, phrase.keys[0]), (self._second, phrase.keys[:2][-1])):
+                for word in keys:
+                    table[word] = table.get(word, 0) | 1 << position
 
     def matches(self, passage: Passage) -> list[tuple[T, Span]]:
-        """In the order in which the phrases were given."""
-        present = passage.present
-        likely = {
-            order: (phrase, value)
-            for word in self._by_word.keys() & present
-            for second, order, phrase, value in self._by_word[word]
-            if not second.isdisjoint(present)
-        }
-        return [(value, span) for _, (phrase, value) in sorted(likely.items()) if (span := phrase.find(passage))]
-
-
-def _clause(source: str) -> list[tuple[int, _Slot]]:
-    clause, gap = [], 0
-    for part in source.split():
-        if part in _GAPS:
-            gap += _GAPS[part]
-        elif (slot := _slot(part)).keys:
-            clause.append((gap, slot))
-            gap = 0
-    return clause
+        """Each value once, in the order given, with the place of the first of its phrases that holds."""
+        first = second = 0
+        for word in self._first.keys() & passage.present:
+            first |= self._first[word]
+        for word in self._second.keys() & passage.present:
+            second |= self._second[word]
+        likely = first & second
+        found: list[tuple[T, Span]] = []
+        while likely:
+            position = likely.bit_length() - 1
+            likely ^= 1 << position
+            phrase, value = self._entries[position]
+            if not (found and found[-1][0] is value) and (span := phrase.find(passage)):
+                found.append((value, span))
+        return found
 
 
 @lru_cache(maxsize=4096)
-def _slot(source: str) -> _Slot:
-    choices: dict[str, list[tuple[list[str], int]]] = {}
-    for choice in source.split("|"):
-        if words := [NUMBER] if choice == NUMBER else words_in(choice):
-            key = max(words, key=lambda word: (word not in _COMMON, len(word)))
-            choices.setdefault(key, []).append((words, words.index(key)))
-    return _Slot(frozenset(choices), choices)
+def _slot(source: str) -> _Slot | None:
+    """None for a word that is never read, such as "the"."""
+    if source in _GAPS:
+        return _Slot(f"(?: [^ ]*+){{0,{_GAPS[source]}}}?", frozenset())
+    if source == "#":
+        return _Slot(r" \d++", frozenset())
+    choices = [words for choice in source.split("|") if (words := words_in(choice))]
+    if not choices:
+        return None
+    keys = frozenset(max(words, key=lambda word: (word not in _COMMON, len(word))) for words in choices)
+    return _Slot(f" (?:{'|'.join(re.escape(' '.join(words)) for words in choices)})", keys)
 
 
 def _commonness(keys: frozenset[str]) -> int:
-    return len(keys) + 12 * len(keys & _COMMON) + 100 * (NUMBER in keys)
-
-
-def _find(clause: Sequence[tuple[int, _Slot]], passage: Passage) -> Span | None:
-    starts = {end: start for start, end in sorted(clause[0][1].spans(passage))}  # of the matches so far, by their end
-    for gap, slot in clause[1:]:
-        starts = {
-            end: starts[before]
-            for start, end in sorted(slot.spans(passage))
-            for before in range(start - gap, start + 1)
-            if before in starts
-        }
-        if not starts:
-            return None
-    return min(((start, end) for end, start in starts.items()), default=None)
+    return len(keys) + 12 * len(keys & _COMMON)

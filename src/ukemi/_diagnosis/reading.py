@@ -7,22 +7,28 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from functools import lru_cache
 from itertools import chain
 
 from ukemi._diagnosis.phrases import Passage, Span
-from ukemi._diagnosis.words import is_class_name, tokens, words_of
+from ukemi._diagnosis.words import BREAK, is_class_name, tokens, words_of
 
-_LONGEST_QUOTE = 300
+_LONGEST_QUOTE = 1200
+_LONGEST_PIECE = 500
+_A_NAME = "name"  # stands in for one
 _MESSAGE_KEYS = frozenset(("message", "msg", "detail", "details", "error", "error_description", "text", "raw"))
 
-# Fields that hold the caller's or the model's own words. The value ends at a quote that is escaped as its first was.
-_ECHO = re.compile(
-    r"""(?<=["' (])(?:failed_generation|input_value|input|prompt|query|arguments|flagged_input|llm_output|raw(?==))"""
-    r"""(?:\\{0,7}["']: ?|=)(\\{0,7}["']).*?(?:(?<!\\)\1(?=[,})\]\s])|$)"""
-    r"""|(?<=["'])(?:messages|input|body)\\{0,7}["']: ?\[\{.*?(?:\}\]|$)"""
-    r"""|(?<=["'])input\\{0,7}["']: ?\{.*?(?:\}|$)|input_value=.*?(?:, input_type|$)"""
-    r"""|\[(?:SQL|parameters): (?s:.*?)(?:\]$|\Z)""",
-    re.M,
+# Fields that hold the caller's or the model's own words. A string ends at a quote that is escaped as its first was.
+_STRING = r"""(\\{0,7}["']).*?(?:(?<!\\)\1(?=[,})\]\s])|$)"""
+_ECHOES = tuple(
+    (cue, re.compile(pattern, re.M))
+    for cue, pattern in (
+        (":", rf"""["'](?:failed_generation|input|prompt|query|arguments|flagged_input)\\{{0,7}}["']: ?{_STRING}"""),
+        ("{", r"""["'](?:(?:messages|input)\\{0,7}["']: ?\[\{.*?(?:\}\]|$)|input\\{0,7}["']: ?\{.*?(?:\}|$))"""),
+        ("raw=", rf"raw={_STRING}"),
+        ("input_value=", r"input_value=.*?(?:, input_type|$)"),
+        ("[SQL", r"\[(?:SQL|parameters): (?s:.*?)(?:\]$|\Z)"),
+    )
 )
 _ESCAPE = re.compile(r"""\\{1,16}(?:u[0-9a-fA-F]{4}|[nrt"'/])""")
 _UNESCAPED = {"n": "\n", "r": "", "t": " "}
@@ -31,54 +37,54 @@ _NOT_EVIDENCE = re.compile(
     r"|[ \t]{1,40}at \S.*"  # a frame of JavaScript, Java or .NET
     r"|[ \t>]{0,12}\d{0,6} {1,3}[|\u2502](?: .*)?$|-{1,8}> {0,3}\d.*|> {3}.*|LINE \d{1,6}: .*"  # quoted source
     r"|[ \t]{0,12}(?:Compiling|Checking|Collecting|Downloaded|Installing collected|Requirement already|Using cached"
-    r"|Successfully|=== RUN|--- PASS|PASS|ok  |[\u2713\u2714\u221a]|npm (?:WARN|warn) deprecated|\+ )(?!.*(?:rror|ailed)).*"
+    r"|Successfully|=== RUN|--- PASS|PASS|ok  |[\u2713\u2714\u221a]|npm (?:WARN|warn) deprecated|\+ )"
+    r"(?!.*(?:rror|ailed)).*"
     r"|.{0,200}?(?:(?:Deprecation|Future|User)Warning: | PASSED\b| \.\.\. ok$).*)",
     re.M,
 )
 _KEY = re.compile(r"""["']([\w@.-]{1,60})["'] ?: ?|\n""")
 _HEADER = re.compile(r"\s{0,8}(?:x-|access-control-|anthropic-|ratelimit|retry-after|keep-alive|cache-control)", re.I)
-_NAMES = re.compile(
-    r"(?<![\w./\\-])(?:\w{2,10}://[^\s\"']*"  # a URL
-    r"|[\w.@~:-]{0,80}[/\\][\w.@-]{0,80}[/\\][\w./\\@-]*|[\w./\\-]{1,120}\.(?:py|[jt]sx?|go|rs|json|txt|md|log|csv)\b"
-    r"|test_\w+|Test[A-Z_]\w*|\w{1,40}=(?:\d|None|False|null)[\w.]*)"
-    r"|(?:(?<=[a-z] )|(?<=Error: ))(?<!code )(?<!type )(?<!rror )(?<!ason )(?<!with )(?<!rned )(?<!atus )"
-    r"[\"'`](?![^\"'`\s]{0,40}(?:token|tool|message|role|think|reason|content|key|user|assistant|system|format|input))"
-    r"[a-z][\w.-]{0,80}[\"'`]"  # a quoted name, unless it is a part of a model request
-    r"|(?<=[Tt]ool )(?!tool)[a-z]{1,30}[_-][\w-]+"
+_ADDRESS = re.compile(  # a URL, a path, a test's name or a setting
+    r"(?<![\w./\\-])(?:\w{2,10}://[^\"']*|[\w.@~:-]{0,80}[/\\][\w.@-]{0,80}[/\\][\w./\\@-]*"
+    r"|[\w./\\-]{1,120}\.(?:py|[jt]sx?|go|rs|json|txt|md|log|csv)\b|test_\w+|Test[A-Z_]\w*"
+    r"|\w{1,40}=(?:\d|None|False|null)[\w.]*)"
 )
+_QUOTED_NAME = re.compile(  # unless it is an error code, or a part of a model request
+    r"[\"'`](?:(?<=[a-z] .)|(?<=Error: .))(?<!code .)(?<!type .)(?<!rror .)(?<!ason .)(?<!with .)(?<!rned .)(?<!atus .)"
+    r"(?![^\"'`\s]{0,40}(?:token|tool|message|role|think|reason|content|key|user|assistant|system|format|input|temp))"
+    r"[a-z][\w.-]{0,80}[\"'`]"
+)
+_TOOL_NAME = re.compile(r"ool (?!tool)[a-z]{1,30}[_-][\w-]+")
 _TAG = re.compile(r"<(style|script)\b.*?(?:</\1>|\Z)|<[!/]?[a-zA-Z][^<>]{0,500}>", re.S)
 
 
 class Reading:
     """`text` is what is left for numbers and dates to be read from; `passage` is its words."""
 
-    __slots__ = ("_starts", "_tokens", "classes", "passage", "statements", "text")
+    __slots__ = ("_pieces", "_starts", "classes", "passage", "statements", "text")
 
     def __init__(self, text: str) -> None:
-        if '"' in text or "'" in text or "[SQL" in text:
-            text = _ECHO.sub("", text)
-        if "\\" in text:
-            text = _ESCAPE.sub(_unescape, text)
-        if "\n" in text:
-            text = _NOT_EVIDENCE.sub("", text)
-        if "</html>" in text or "<html" in text or "<HTML" in text:
-            text = _TAG.sub("\n", text)
-        self.text = text
+        self.text = text = _without_echoes(text)
         self.statements: list[tuple[str, str]] = []  # a JSON key, or "" for prose, and what stands after it
         self.classes: list[str] = []  # exception classes that the text names
-        self._starts: list[int] = []
-        self._tokens: list[list[str]] = []
+        self._starts: list[int] = []  # of each statement, among the words
+        self._pieces: list[list[str]] = []  # of each statement: what stands between its spaces
         words: list[str] = []
         parts = _KEY.split(text)
         for key, said in zip(chain([""], parts[1::2]), parts[::2], strict=True):
-            found = tokens(_evidence_in(key or "", said))
-            if found:
+            if not said or _HEADER.match(key or said):
+                continue
+            pieces = _pieces_of(key or "", said)
+            if own := list(chain.from_iterable(map(_words_of_piece, pieces))):
+                if key or not pieces[0][0].islower():  # else a long sentence has been wrapped
+                    words += BREAK
                 self.statements.append((key or "", said))
                 self._starts.append(len(words))
-                self._tokens.append(found)
-                words += chain.from_iterable(map(words_of, found))
+                self._pieces.append(pieces)
+                words += own
                 if "Error" in said or "Exception" in said:
-                    self.classes += filter(is_class_name, found)
+                    named = " ".join([piece for piece in pieces if "Error" in piece or "Exception" in piece])
+                    self.classes += filter(is_class_name, tokens(named))
         self.passage = Passage(words)
 
     def quote(self, span: Span | None = None) -> str:
@@ -91,26 +97,49 @@ class Reading:
         troubled = [said for said in prose if "error" in said.lower()]
         return _trim((messages or troubled or prose)[-1])
 
-    def wording(self, span: Span) -> str:
-        """The words of `span` as they were written."""
+    def wording(self, span: Span, vocabulary: frozenset[str]) -> str:
+        """The words of `span` as they were written. Those outside `vocabulary` may be secret, and are left out."""
         statement = bisect_right(self._starts, span[0]) - 1
-        place, written = self._starts[statement], []
-        for token in chain.from_iterable(self._tokens[statement:]):
+        place, written = self._starts[statement], [""]
+        for token in chain.from_iterable(map(_tokens_of_piece, self._pieces[statement])):
             if place >= span[1]:
                 break
-            place += len(words_of(token))
-            if place > span[0]:
-                written.append(token)
-        # Words in a gap may be the pieces of a secret, which could not be recognised once taken apart.
-        return " ".join(written if len(written) <= 5 else [*written[:2], "...", written[-1]])
+            words = words_of(token)
+            place += len(words)
+            shown = token if vocabulary.issuperset(words) else "..."
+            if place > span[0] and words[:1] != ("",) and shown != written[-1]:
+                written.append(shown)
+        return " ".join(written[1:])
 
 
-def _evidence_in(key: str, said: str) -> str:
-    if _HEADER.match(key or said):
-        return ""
-    if key.lower().endswith("reason") or said.startswith(("true", "True")):
-        said = f"{key} {said}"
-    return _NAMES.sub(" name ", said) if " " in said or "/" in said or not key else said
+def _without_echoes(text: str) -> str:
+    for cue, echo in _ECHOES:
+        if cue in text:
+            text = echo.sub("", text)
+    if "\\" in text:
+        text = _ESCAPE.sub(_unescape, text)
+    if "\n" in text:
+        text = _NOT_EVIDENCE.sub("", text)
+    return _TAG.sub("\n", text) if "<html" in text or "<HTML" in text else text
+
+
+def _pieces_of(key: str, said: str) -> list[str]:
+    if key and (key.endswith(("reason", "Reason")) or said.startswith(("true", "True"))):
+        said = f"{key} {said}"  # any other key is a heading that a healthy answer has too
+    if " " in said:
+        said = _TOOL_NAME.sub(f"ool {_A_NAME}", _QUOTED_NAME.sub(_A_NAME, said))
+    pieces = said.split()
+    return pieces if len(said) <= _LONGEST_PIECE else [piece[:_LONGEST_PIECE] for piece in pieces]
+
+
+@lru_cache(maxsize=4096)
+def _tokens_of_piece(piece: str) -> list[str]:
+    return [piece] if piece.isascii() and piece.isalpha() else tokens(_ADDRESS.sub(f" {_A_NAME} ", piece) + " ")
+
+
+@lru_cache(maxsize=4096)
+def _words_of_piece(piece: str) -> tuple[str, ...]:
+    return tuple(chain.from_iterable(map(words_of, _tokens_of_piece(piece))))
 
 
 def _unescape(found: re.Match[str]) -> str:
@@ -123,7 +152,7 @@ def _unescape(found: re.Match[str]) -> str:
 
 def _trim(said: str) -> str:
     """A statement without the punctuation of the structure around it."""
-    said = " ".join(said[: 4 * _LONGEST_QUOTE].split()).lstrip("{[").rstrip(",{[ ")
+    said = " ".join(said[:_LONGEST_QUOTE].split()).lstrip("{[").rstrip(",{[ ")
     if said[:1] in ("'", '"'):
         said = said[1:].rstrip("}] ").removesuffix(said[0]).rstrip("}]").removesuffix(said[0])
     return said

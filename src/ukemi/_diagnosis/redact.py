@@ -11,26 +11,31 @@ _MOST_SECRETS = 1024  # a gateway meets a key for each client
 
 _NAME = r"(?:api[_-]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|(?<=[_-])token|credential)"
 _VALUE = r"[^\s\"'\\&,;<>(){}\[\]]"
-# Each pattern keeps its first group and masks the rest.
-_SHAPES = re.compile(
-    "|".join(
-        [
-            r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[\w+/=\s\\]*",
-            r"(://[^\s/:@]{0,100}:)[^\s/]{1,300}(?=@)",
-            r"(://)[\w-]{20,300}(?=@)",
-            rf"(?i:([?&](?:key|token|auth|sig|[\w-]{{0,20}}signature)=)){_VALUE}+",
-            rf"(?i:(authorization\\?[\"']?\s{{0,3}}[:=,]\s{{0,3}}b?\\?[\"']?(?:bearer|basic|token) )){_VALUE}+",
-            r"(\b[Bb]earer )(?=[\w.~+/=-]{0,200}[\d_-])[\w.~+/=-]{8,}",
-            r"(?i:(cookie\\?[\"']?: ?\\?[\"']?))[\w.-]{1,100}=[^\n\"']+",
-            rf"(?i:({_NAME}(?:\\?[\"']\s{{0,3}}[:=]\s{{0,3}}b?\\?[\"']|\s{{0,3}}[:=]\s{{0,3}}[\"']|=))){_VALUE}{{3,}}",
-            rf"(?i:((?:{_NAME}|key provided|\btoken): ))(?={_VALUE}{{0,200}}[\d_-]){_VALUE}{{6,}}",
-            r"(\b)(?:sk-|[sr]k_(?:live|test)_|gsk_|xai-|hf_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza)[\w*-]{8,}",
-            r"(\b)(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-            r"((?<![\w-]))eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*",
-            r"(hooks\.slack\.com/services/|/api/webhooks/)[\w/-]+",
-        ]
-    )
-)
+_NAME_CUES = r"key|secret|passw|_token|-token|credential"
+_PREFIXES = r"sk-|[sr]k_(?:live|test)_|gsk_|xai-|hf_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza"
+# A pattern is tried only if the text, in lower case, has one of its cues. It keeps its first group and masks the rest.
+# fmt: off
+_SHAPES = tuple((tuple(cues.split("|")), shape) for cues, shape in (
+    ("private key", r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[\w+/=\s\\]*"),
+    ("@", r"(://[^\s/:@]{0,100}:)[^\s/]{1,300}(?=@)"),
+    ("@", r"(://)[\w-]{20,300}(?=@)"),
+    ("=", rf"(?i)([?&](?:key|token|auth|sig|[\w-]{{0,20}}signature)=){_VALUE}+"),
+    ("authorization",
+     rf"(?i)(authorization\\?[\"']?\s{{0,3}}[:=,]\s{{0,3}}b?\\?[\"']?(?:bearer|basic|token) ){_VALUE}+"),
+    ("bearer ", r"(\b[Bb]earer )(?=[\w.~+/=-]{0,200}[\d_-])[\w.~+/=-]{8,}"),
+    ("cookie", r"(?i)(cookie\\?[\"']?: ?\\?[\"']?)[\w.-]{1,100}=[^\n\"']+"),
+    (_NAME_CUES, rf"(?i)({_NAME}\\?[\"']?\s{{0,3}}[:=]\s{{0,3}}b?\\?([\"']))(?!\[redacted])(?:(?!\2)[^\n\\]){{3,}}"),
+    (_NAME_CUES, rf"(?i)({_NAME}=){_VALUE}{{3,}}"),
+    (f"{_NAME_CUES}|token: ", rf"(?i)((?:{_NAME}|key provided|\btoken): )(?={_VALUE}{{0,200}}[\d_-]){_VALUE}{{6,}}"),
+    ("sk-|k_live_|k_test_|gsk_|xai-|hf_|ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|glpat-|xox|whsec_|aiza",
+     rf"(\b|(?<=\\n))(?:{_PREFIXES})[\w*-]{{8,}}"),
+    ("akia|asia", r"(\b)(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+    ("ya29", r"(\b)ya29\.[\w.-]{20,}"),
+    ("eyj", r"((?<![\w-]))eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*"),
+    ("hooks", r"(hooks\.slack\.com/services/|/api/webhooks/)[\w/-]+"),
+    ("/bot", r"(/bot)\d{6,12}:[\w-]{30,}"),
+))
+# fmt: on
 
 _known: dict[str, None] = {}
 
@@ -45,6 +50,12 @@ def remember_secret(secret: str | None) -> None:
 
 
 def redact(text: str) -> str:
-    for secret in sorted((known for known in list(_known) if known in text), key=len, reverse=True):
+    for secret in sorted(filter(text.__contains__, list(_known)), key=len, reverse=True):
         text = text.replace(secret, MASK)
-    return _SHAPES.sub(lambda found: found[found.lastindex or 0] + MASK, text)
+    lowered = text.lower()
+    for cues, shape in _SHAPES:
+        for cue in cues:
+            if cue in lowered:
+                text = re.sub(shape, rf"\1{MASK}", text)
+                break
+    return text

@@ -46,13 +46,14 @@ LAYOUTS = (
             r"|^\[  FAILED  \].*|^Failed! {1,3}- Failed:.*|\d% tests passed, [1-9].*",
             "Tests run: 14, Failures: 1, Errors: 0, Skipped: 0"),
     _layout("code_error", "a compiler", "error|ERROR",
-            rf"{_SOURCE}(?::\d{{1,7}}(?::\d{{1,5}})?|\(\d{{1,7}}(?:,\d{{1,5}})?\))(?::| -) (?:fatal )?(?:error|ERROR)\b.*"
+            rf"{_SOURCE}(?::\d{{1,7}}(?::\d{{1,5}})?|\(\d{{1,7}}(?:,\d{{1,5}})?\))(?::| -) "
+            r"(?:fatal )?(?:error|ERROR)\b.*"
             r"|error(?:\[E\d{4}\]:| (?:TS|CS|C|LNK)\d{4,5}:).*|^error: .{1,300}\n {1,8}--> \S{1,200}\.rs:\d"
             r"|\.java:\[\d{1,7},\d.*|^ {1,4}\d{1,5}:\d{1,4} {1,8}error {2}.*",
             "net/timeout.c:12:5: error: expected ';' before 'return'"),
     _layout("code_error", "a compiler or linter", ".go:|TS|.py:|.kt",
-            r"^(?:vet: )?[\w./-]{1,200}\.go:\d{1,7}(?::\d{1,5})?: .*|\bTS\d{4,5}: .*|\.py:\d{1,7}:\d{1,5}: [A-Z]{1,4}\d{3}.*"
-            r"|^e: \S{1,300}\.kts?:.*",
+            r"^(?:vet: )?[\w./-]{1,200}\.go:\d{1,7}(?::\d{1,5})?: .*|\bTS\d{4,5}: .*"
+            r"|\.py:\d{1,7}:\d{1,5}: [A-Z]{1,4}\d{3}.*|^e: \S{1,300}\.kts?:.*",
             "./quota.go:9:2: declared and not used: overloaded"),
 )
 # fmt: on

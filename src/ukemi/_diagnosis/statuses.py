@@ -8,14 +8,20 @@ from ukemi._diagnosis.rule import Weight
 
 # fmt: off
 _CAUSES = {
-    401: "auth", 402: "quota", 403: "permission", 404: "not_found", 405: "bad_parameter", 407: "auth", 408: "timeout",
+    401: "auth", 402: "quota", 403: "permission", 404: "not_found", 407: "auth", 408: "timeout",
     409: "conflict", 410: "not_found", 412: "conflict", 413: "request_too_large", 414: "request_too_large",
-    423: "busy", 424: "server_error", 425: "busy", 429: "rate_limited", 431: "request_too_large", 451: "permission",
-    498: "overloaded", 499: "timeout", 501: "unsupported_feature", 502: "server_error", 503: "overloaded",
-    504: "timeout", 507: "disk_full", 511: "auth", 520: "server_error", 521: "connection", 522: "timeout",
-    523: "connection", 524: "timeout", 525: "connection", 526: "config", 529: "overloaded",
+    421: "config", 423: "busy", 424: "server_error", 425: "busy", 429: "rate_limited", 431: "request_too_large",
+    451: "permission", 498: "overloaded", 499: "timeout", 501: "unsupported_feature", 502: "server_error",
+    503: "overloaded", 504: "timeout", 507: "disk_full", 511: "auth", 520: "server_error", 521: "connection",
+    522: "timeout", 523: "connection", 524: "timeout", 525: "connection", 526: "config", 529: "overloaded",
 }
 # fmt: on
+# A service that answers with one of these has not yet looked at the request, so only some causes can be behind it.
+_ONLY = {
+    401: ("auth", "permission", "quota", "config", "session_expired", "model_unavailable", "rate_limited"),
+    402: ("quota", "rate_limited", "business_rule"),
+    429: ("rate_limited", "quota", "overloaded", "busy", "request_too_large", "context_overflow", "timeout"),
+}
 _NUMBER = re.compile(r"[45]\d\d(?![\w%/-]|[.,:]\d)")
 _BEFORE = re.compile(
     r"(?:(?:status|code|http(?:/[\d.]{1,3})?|error|exception|response|returned|responded|got|received|failed)"
@@ -36,6 +42,10 @@ def cause_of(status: int) -> tuple[str, Weight] | None:
     if status < 400:
         return None
     return "bad_parameter" if status < 500 else "server_error", Weight.VAGUE_STATUS
+
+
+def rules_out(status: int | None, cause: str) -> bool:
+    return status in _ONLY and cause not in _ONLY[status]
 
 
 def innermost(status: int | None, text: str) -> int | None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 _LONGEST = 400 * 86_400
+_IN_MILLISECONDS = ("retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after")
 _AN_EPOCH = 1e9  # a larger number of seconds is a time, not a duration
 
 # fmt: off
@@ -30,27 +31,31 @@ _DATE = (
 )
 _ABOUT = r"(?:(?:about|approximately|approx\.|around|roughly|at least|another|up to|in) |~){0,2}"
 _SENTENCES = re.compile(
-    r"(?:(?:try|trying|attempt|back|send|request|call)(?: [a-z]{1,10}){0,2} again|retry|retried|resets?|come back|resend"
-    r"|available(?: again)?|lifted|refills?|renews?|resumes?|regain access|(?:cooldown|ban|block) (?:ends|expires))"
+    r"(?:(?:try|trying|attempt|back|send|request|call|go)(?: [a-z]{1,10}){0,2} again|retry|be retried|resets?"
+    r"|come back|resend|resubmit|try later|available(?: again)?|lifted|refills?|renews?|resumes?|regain access"
+    r"|(?:cooldown|ban|block) (?:ends|expires))"
     r"(?: (?:it|the|your|this) ?[a-z]{0,10})? (?:in|after|at|on):? "
-    r"|(?:wait(?: for| of| until| time)?|retry[ _-]?(?:after|delay)|back off(?: for)?|cool ?down(?: for| of)?"
+    r"|(?:wait(?: for| of| until| time)?|retry[ _-]?(?:after|delay)|(?:back|hold) off(?: for)?|cool ?down(?: for| of)?"
     r"|(?:blocked|limited|banned) (?:for|until)):? "
 )
 _AMOUNT = re.compile(rf"{_ABOUT}(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER})(?=[.,;)\"']?(?:$|\n)|[.,;)\"'](?!\d)))")
-_SPENT = re.compile(r"(?:total|max|maximum|will|lock|to|retrying,?)(?: retry)? \Z")
+# A client that announces its own backoff, or adds up what it has waited.
+_NOT_ASKED = re.compile(r"(?:total|max|maximum|lock|going to|about to|automatically|'ll)(?: retry)? \Z|auto-\Z")
+_OUR_OWN = ("retry", "try", "wait")
 _FIELDS = re.compile(
     r"(?:retry[_-]?(?:after|delay|in)|estimated_time|quotaresetdelay|resets?[_-]?(?:in|after)|wait[_-]?(?=sec|ms))"
-    rf"[_-]?(?P<unit>ms|millis|s|secs?|seconds)?[\"']?(?: ?[:=] ?|, | \{{\s{{0,8}}seconds: )[\"']?(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER}))"
+    rf"[_-]?(?P<unit>ms|millis|s|secs?|seconds)?[\"']?(?: ?[:=] ?|, | \{{\s{{0,8}}seconds: )[\"']?"
+    rf"(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER}))"
 )
 _CHINESE = re.compile(rf"{_DURATION} ?(?:后|後|之后)")
-_CUES = ("again", "retr", "wait", "reset", "back", "estimated_time", "cool", "available", "后", "後", "ed for", "until")
+_A_TIME = re.compile(r"\d ?[mshd秒分小毫]|\d:\d| (?:sec|min|hour|day)|after|delay|estimated_time|reset|retry[_-]?in")
 _HEADER_IN_TEXT = re.compile(r"((?:x-|anthropic-)?rate-?limit[\w-]{1,40}|date)[\"']?: ?[\"']?([^\"'\n]{1,40})")
 
 
 def asked_in_headers(headers: Mapping[str, str], now: float | None) -> float | None:
-    for name, scale in (("retry-after-ms", 0.001), ("x-ms-retry-after-ms", 0.001), ("x-amz-retry-after", 0.001)):
-        with suppress(KeyError, ValueError):
-            if (wait := _plausible(float(headers[name]) * scale)) is not None:
+    for name in filter(headers.__contains__, _IN_MILLISECONDS):
+        with suppress(ValueError):
+            if (wait := _plausible(float(headers[name]) / 1000)) is not None:
                 return wait
     stated = headers.get("retry-after") or headers.get("x-retry-after")
     return _from_value(stated, _server_time(headers, now)) if stated else None
@@ -58,12 +63,13 @@ def asked_in_headers(headers: Mapping[str, str], now: float | None) -> float | N
 
 def asked_in_text(text: str, headers: Mapping[str, str], now: float | None) -> float | None:
     text = text.lower()
-    if not any(cue in text for cue in _CUES):
+    if not _A_TIME.search(text):
         return None
     now = _server_time(headers, now)
     for lead in _SENTENCES.finditer(text):
         amount = _AMOUNT.match(text, lead.end())
-        if not amount or _SPENT.search(text[max(lead.start() - 16, 0) : lead.start()]) and "need to" not in text:
+        before = text[max(lead.start() - 20, 0) : lead.start()]
+        if not amount or _NOT_ASKED.search(before) or (before.endswith("will ") and lead[0].startswith(_OUR_OWN)):
             continue
         if (wait := _seconds(amount, now)) is not None and not (amount["bare"] and "after" not in lead[0]):
             return wait

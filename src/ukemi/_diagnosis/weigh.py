@@ -13,7 +13,7 @@ from ukemi._diagnosis.reading import Reading
 from ukemi._diagnosis.reports import report_in
 from ukemi._diagnosis.rule import Rule, Weight
 from ukemi._diagnosis.rules import RULES
-from ukemi._diagnosis.words import split_name
+from ukemi._diagnosis.words import split_name, words_in
 
 _CONFIDENCE = {
     Weight.HINT: 0.4,
@@ -27,9 +27,11 @@ _CONFIDENCE = {
     Weight.DECISIVE: 0.92,
     Weight.REPORT: 0.92,
 }
+_IN_A_BUILD = ("missing_dependency", "code_error", "disk_full", "out_of_memory")
 # The same words mean another thing in another layer.
 _IN_LAYER = {
     ("tool", "bad_parameter"): "bad_arguments",
+    ("agent", "bad_parameter"): "bad_arguments",
     ("command", "bad_parameter"): "bad_arguments",
     ("command", "bug"): "code_error",
 }
@@ -39,7 +41,7 @@ class Finding(NamedTuple):
     cause: str
     weight: Weight
     source: str  # "wording", "status", "exception class" or "layout"
-    seen: str = ""  # the status, the class or the layout's name
+    seen: str = ""  # the rule's phrases, the status, the class or the layout's name
     span: Span | None = None  # of the wording
     line: str = ""  # of the layout
     code: str = ""
@@ -48,7 +50,11 @@ class Finding(NamedTuple):
 def findings(text: str, reading: Reading, status: int | None, classes: list[str], layer: Layer) -> list[Finding]:
     """All that speaks for some cause, heaviest first. `classes` runs from the innermost outwards."""
     rules = _rules_holding(reading.passage, layer)
-    found = [Finding(rule.cause, rule.weight, "wording", span=span, code=rule.code) for rule, span in rules]
+    found = [
+        Finding(rule.cause, rule.weight, "wording", rule.phrases, span, code=rule.code)
+        for rule, span in rules
+        if rule.weight >= Weight.DECISIVE or not statuses.rules_out(status, rule.cause)
+    ]
     if layer != "model" and (report := report_in(text)):
         found = _within_report(report[0].cause, report[0].name, report[1], found) + found
     if status and (meaning := statuses.cause_of(status)):
@@ -73,26 +79,31 @@ def confidence(found: list[Finding]) -> float:
     return round(value, 2)
 
 
+def what_decided(best: Finding, reading: Reading) -> str:
+    if best.span:
+        return f'the wording "{reading.wording(best.span, _vocabulary(best.seen))}"'
+    if best.source == "layout":
+        return f"the layout of a report by {best.seen}"
+    return f"the {best.source} {best.seen}" if best.seen else "none"
+
+
 def _within_report(cause: str, name: str, line: str, wording: list[Finding]) -> list[Finding]:
     """A compiler also reports what it could not find or fetch, and only its own line tells."""
     report = Finding(cause, Weight.REPORT, "layout", name, line=line)
     if cause == "test_failed":
         return [report]
     for rule, _ in _rules_holding(Reading(line).passage, "command"):
-        if rule.weight >= Weight.SPECIFIC and rule.cause in ("missing_dependency", "code_error"):
+        if rule.weight >= Weight.SPECIFIC and rule.cause in _IN_A_BUILD:
             return [report._replace(cause=rule.cause, code=rule.code)]
     fetching = line.partition(":")[0].endswith(".go") and ("dial tcp" in line or "reading http" in line)
     return [] if fetching and wording else [report]
 
 
 def _rules_holding(passage: Passage, layer: Layer) -> list[tuple[Rule, Span]]:
-    held: dict[Rule, Span] = {}
-    for rule, span in _index().matches(passage):
-        if not rule.only or layer in rule.only:
-            held.setdefault(rule, span)
+    held = _index(layer).matches(passage)
     return [
         (rule, span)
-        for rule, span in held.items()
+        for rule, span in held
         if not (rule.unless and any(phrase.find(passage) for phrase in _phrases(rule.unless)))
     ]
 
@@ -109,8 +120,13 @@ def _class_finding(name: str, layer: Layer) -> Finding | None:
 
 
 @cache
-def _index() -> Index[Rule]:
-    rules = sorted(RULES, key=lambda rule: -rule.weight)
+def _vocabulary(phrases: str) -> frozenset[str]:
+    return frozenset(words_in(phrases))
+
+
+@cache
+def _index(layer: Layer) -> Index[Rule]:
+    rules = sorted((rule for rule in RULES if layer in (rule.only or layer)), key=lambda rule: -rule.weight)
     return Index((phrase, rule) for rule in rules for phrase in _phrases(rule.phrases))
 
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-
-NUMBER = "#"  # follows no word of its own: in a phrase it stands for any number
+from itertools import chain
 
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # these scripts have no spaces, so each character is a word
-_TOKEN = re.compile(rf"[^\W_{_IDEOGRAPH}]+(?:['\u2019](?:t|s|ve|re|ll)\b)?|[{_IDEOGRAPH}]|[<>]=?")
+_TOKEN = re.compile(
+    r"\d{1,20}(?:[.,]\d{1,20}){1,4}|"
+    rf"[^\W_{_IDEOGRAPH}]{{1,80}}(?:['\u2019](?:t|s|ve|re|ll)\b)?|[{_IDEOGRAPH}]|[<>]=?|[.;!?,](?= )"
+)
+# Blanks keep a phrase from running over the end of a sentence, unless it has a long gap there.
+BREAK = ("",) * 4
+_PAUSES = {".": BREAK, ";": BREAK[:2], "!": BREAK, "?": BREAK, ",": BREAK[:1]}
 _PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _CLASS = re.compile(r"[A-Z]\w*(?:Error|Exception)")
-_LONGEST = 80
 
 # fmt: off
 _FILLERS = frozenset((
     "a", "an", "the", "is", "are", "was", "were", "be", "been", "being", "am", "has", "have", "had", "do", "does",
     "did", "this", "that", "these", "those", "you", "your", "our", "we", "my", "it", "its", "their", "to", "of", "for",
-    "please", "currently", "current", "specified", "given", "provided", "supplied", "yet", "any",
+    "please", "currently", "current", "specified", "given", "provided", "supplied", "yet", "any", "also",
 ))
 _SAME_AS = {
     "cannot": "can not", "cant": "can not", "could": "can", "unable": "can not", "dont": "not", "doesnt": "not",
@@ -33,10 +37,12 @@ _SAME_AS = {
     "failure": "fail", "req": "request", "violation": "violate", "should": "must", "organisation": "organization",
     "org": "organization", "exhaustion": "exhaust", "concurrency": "concurrent", "mismatch": "not match",
     "mismatched": "not match", "broke": "broken", "unparseable": "can not parse", "unparsable": "can not parse",
-    "login": "log in", "signin": "sign in", "auth": "authentication", "lost": "lose", "spent": "spend",
+    "login": "log in", "signin": "sign in", "auth": "authentication", "lost": "lose", "xserver": "x server",
+    "inexistent": "not exist", "authenticate": "authentication", "authenticating": "authentication",
+    "expiry": "expired", "spent": "spend",
 }
 # fmt: on
-_KEPT_WHOLE = frozenset(("note", "loading", "thing", "nothing", "during", "starting", "retrying", "pending"))
+_KEPT_WHOLE = frozenset(("note", "loading", "thing", "nothing", "during", "starting", "retrying", "blocked", "rights"))
 
 
 def tokens(text: str) -> list[str]:
@@ -44,16 +50,11 @@ def tokens(text: str) -> list[str]:
 
 
 def words_in(text: str) -> list[str]:
-    return [word for token in tokens(text) for word in words_of(token)]
+    return list(chain.from_iterable(map(words_of, tokens(text))))
 
 
 def is_class_name(token: str) -> bool:
     return token.endswith(("Error", "Exception")) and _CLASS.fullmatch(token) is not None
-
-
-def words_of(token: str) -> tuple[str, ...]:
-    """The words in one token. The name of an exception class stays whole, since it is evidence of another sort."""
-    return _words_of(token) if len(token) <= _LONGEST else ()
 
 
 def split_name(name: str) -> list[str]:
@@ -61,7 +62,12 @@ def split_name(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=8192)
-def _words_of(token: str) -> tuple[str, ...]:
+def words_of(token: str) -> tuple[str, ...]:
+    """The words in one token. The name of an exception class stays whole, since it is evidence of another sort."""
+    if token in _PAUSES:
+        return _PAUSES[token]
+    if token[0].isdigit() and not token.isalnum():
+        return (token.replace(",", "").replace(".", "") + "0",)  # a fraction or a large number, and so never 0 or 429
     token, _, ending = token.replace("\u2019", "'").partition("'")
     if ending == "t":
         return (*_plain({"can": "can", "won": "will"}.get(token.lower(), token.lower()[:-1])), "not")

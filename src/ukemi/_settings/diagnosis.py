@@ -34,9 +34,7 @@ class CodeEntry(Section):
     @classmethod
     def _is_new(cls, code: str) -> str:
         if not _CODE.fullmatch(code):
-            raise ValueError(
-                "expected MODULE.CATEGORY.CODE in capitals, where MODULE is MODEL, TOOL, AGENT, TASK or COMMAND"
-            )
+            raise ValueError("expected MODULE.CATEGORY.CODE in capitals, under MODEL, TOOL, AGENT, TASK or COMMAND")
         if code in CODES:
             raise ValueError("expected a new code (a rule can name a built-in one directly)")
         return code

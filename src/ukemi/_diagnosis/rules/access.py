@@ -14,34 +14,41 @@ _SAFETY = "safety|moderation|guardrail|content_filter|content_policy|usage_polic
 # fmt: off
 RULES = (
     Rule("policy", DECISIVE,
-         "content filter|moderation|management_policy|policy; responsible ai; guardrail|guardrails intervened|tripwire;"
-         "violates .. policy|guidelines|terms|guardrail; policy violation; prohibited content|use; safety system;"
+         "content filter|moderation|management_policy|policy; responsible ai;"
+         "guardrail|guardrails intervened|tripwire; violates .. policy|guidelines|terms|guardrail; policy violation;"
+         "prohibited content|use; safety system;"
          f"blocked|flagged|rejected|refused|filtered|stopped|declined .. {_SAFETY}|recitation|harmful|unsafe;"
          f"{_SAFETY} .. blocked|flagged|rejected|triggered|violation|refused|tripped; tripwire triggered;"
          "finish_reason|stop_reason|block_reason|blocked_reason safety|refusal|recitation|blocklist|spii|image_safety;"
          "block reason other; data inspection failed; inappropriate|unsafe|sensitive|harmful|nsfw .. content;"
          "content .. risk|flagged|censored; prompt|input|output flagged; model refused|refusal; jailbreak detected;"
-         "prompt injection detected; cyber|bio policy; 敏感|不安全|违规|内容审核|内容安全|不合规",
+         "prompt injection detected; cyber|bio policy; 敏感|不安全|违规|内容审核|内容安全|不合规;"
+         "safety reasons|concerns|settings_blocked|check_failed; considered high risk;"
+         "sensitive words|information & detected|contain; input|output .. sensitive & new_sensitive;"
+         "matched public code; check .. safety ratings; push .. contain secrets; prompt|content shield;"
+         "triggered .. filter|filters|classifier; contravenes|breaches|against .. policy|guidelines|policies",
          "The request was rejected by the safety system.",
          unless="content filter .. unavailable|timeout|not_filtered|down; content security policy; data policy;"
                 "row level security; no endpoints; cors"),
     Rule("policy", GENERAL,
-         "refusal; prompt|response|output|content|candidate blocked; blocked prompt; usage policy|guidelines;"
+         "refusal; prompt|response|output|content|candidate ... blocked; blocked prompt; usage policy|guidelines;"
          "i cannot help|assist|comply; content blocked",
          "The prompt was blocked.", only="model"),
 
     Rule("config", DECISIVE,
          "certificate verify|verification|validation failed; self signed certificate; local issuer; x 509;"
          "certificate .. expired|not_trusted|untrusted|unknown_authority|revoked|invalid|required; pkix path;"
-         "err certificate; cannot verify .. certificate|leaf_signature; ssl certificate problem; wrong version number;"
-         "hostname|altname .. mismatch|invalid; bad|invalid|unknown|untrusted .. certificate|issuer; unknown ca;"
-         "host key verification failed; remote host identification changed; http response https client",
+         "err certificate; cannot verify .. certificate|leaf_signature; ssl certificate problem;"
+         "wrong version number; hostname|altname .. mismatch|invalid;"
+         "bad|invalid|unknown|untrusted .. certificate|issuer; unknown ca; host key verification failed;"
+         "remote host identification changed; http response https client",
          "tls: failed to verify certificate: x509: certificate signed by unknown authority"),
     Rule("config", DECISIVE,
          "docker daemon & cannot connect|running; test|live mode & live|test mode key; testmode|livemode key;"
          "no endpoints .. data_policy|guardrail_restrictions|matching_data; enable auto tool choice;"
          "requires .. jinja|server_flags; server ... start .. with .. embeddings",
-         "This object exists in live mode, but a test mode key was used.", unless="permission denied"),
+         "This object exists in live mode, but a test mode key was used.",
+         unless="permission denied"),
     Rule("quota", DECISIVE,
          "billing .. not_enabled|disabled|not_active|inactive|must_enabled|required; enable|requires billing;"
          "account .. suspended|disabled|not_active ... balance|payment|billing|invoice",
@@ -51,7 +58,8 @@ RULES = (
          "unavailable in .. country|region|location|territory; organization must verified; verify organization;"
          "gated repo|model; accept .. license|terms|agreement; use case details; row level security;"
          "account|organization|project|consumer|workspace .. suspended|deactivated|banned|terminated|disabled;"
-         "api not used in project; service disabled; access not configured; saml enforcement; ip .. not_allowed|allowlist",
+         "api not used in project; service disabled; access not configured; saml enforcement;"
+         "ip .. not_allowed|allowlist",
          "This service is not available in your country.",
          unless="model .. not_found|not_exist; balance|credit|quota"),
 
@@ -65,46 +73,67 @@ RULES = (
          "signature .. not_match|expired|invalid; permission denied publickey; cannot read username; eneedauth;"
          "requires|missing|lack .. authentication; reauthenticate|reauthentication|reauth|wrongpass|noauth|aadsts;"
          "api key ... leaked|not_exist; access denied & using password; run log in; 令牌 .. 无效|过期|不正确;"
-         "无效 .. 令牌|密钥; 鉴权失败|认证失败|身份验证失败",
+         "无效 .. 令牌|密钥; 鉴权失败|认证失败|身份验证失败; cannot|not find .. api_key;"
+         "illegal header value .. bearer; credential|key only authorized; no auth|cookie .. credentials|header;"
+         "session expired & log|sign in; authentication .. expired|missing|unsuccessful",
          "Your API key was revoked.",
-         unless="unexpected token; json|syntaxerror & invalid token; thinking|thought .. signature; signature .. thinking;"
-                "page|continuation|pagination|next|sync token; token count|id; rate limit"),
+         unless="unexpected token; json|syntaxerror & invalid token; thinking|thought .. signature;"
+                "signature .. thinking; page|continuation|pagination|next|sync token; token count|id; rate limit"),
     Rule("auth", GENERAL,
          "unauthorized; authentication error; credentials error; sign|log in again; no credentials",
-         "Unauthorized", unless="not authorized perform|access|use|invoke|call|execute|on"),
+         "Unauthorized",
+         unless="not authorized perform|access|use|invoke|call|execute|on"),
 
     Rule("permission", SPECIFIC,
-         "permission|access denied|forbidden; eacces|eperm|erofs; operation not_permitted|not_allowed; read only file system;"
-         "not|no|lack|missing|without|not_enough|requires .. permission|privileges|scope|entitlement|rights;"
+         "permission|access denied|forbidden; eacces|eperm|erofs; operation not_permitted|not_allowed;"
+         "read only file system;"
+         "not|no|lack|missing|without|not_enough|requires|need .. permission|privileges|scope|entitlement|rights;"
          "not accessible by; not authorized perform|access|use|invoke|call|execute|on; no|not access; must owner;"
          "project|account|user|key|team|caller|organization ... not_allowed call|access|use|invoke|perform;"
          "protected branch; readonly|read_only database|transaction; command denied; not in channel;"
-         "outside .. allowed|workspace|sandbox ..  directory|directories|root|path; blocked by .. firewall|administrator;"
-         "user .. denied|rejected|declined; explicit deny; write access .. not granted; 无权|没有权限|权限不足",
+         "outside .. allowed|workspace|sandbox .. directory|directories|root|path;"
+         "blocked by .. firewall|administrator; user .. denied|rejected|declined; explicit deny;"
+         "write access .. not granted; 无权|没有权限|权限不足; tool|command|action .. rejected|denied .. user;"
+         "user not want proceed; permission ... denied; not_allowed|not_permitted .. access;"
+         "requires .. approval|admin|administrator; not .. member|collaborator; restricted action;"
+         "blocked by .. policy|hook|client|robots",
          "You lack the permission to delete this bucket.",
-         unless="or .. not_exist; not exist or; rate limit; marked .. legacy; not .. in .. scope; not declared;"
-                "cannot access .. before|local|member"),
+         unless="or .. not_exist; not_exist|not_found or; cannot access .. another|right_now; rate limit;"
+                "marked .. legacy; not .. in .. scope; not declared; cannot access .. before|local|member"),
     Rule("permission", GENERAL,
          "forbidden; permission error; captcha; just moment & cloudflare|javascript|cookies; attention required;"
          "verify human; robots txt; sorry blocked; are you root; must .. root|admin|administrator|superuser",
-         "Please solve the captcha to go on.", unless="extra forbidden; rate limit"),
+         "Please solve the captcha to go on.",
+         unless="extra forbidden; rate limit"),
 
     Rule("config", SPECIFIC,
          f"environment variable ... {_UNSET}|invalid; missing|set|invalid .. environment variable;"
          "provider not & llm provider; must specify region; no region; unsupported protocol; unknown url type;"
-         "missing .. http .. protocol; no scheme|connection_adapters; invalid .. base_url|proxy_url|api_base|api_version;"
-         "invalid project|resource .. name|id & projects; quota project; missing x server; cannot open display;"
-         "no nvidia driver; driver version .. insufficient; no kernel image; exec format error; dubious ownership;"
-         "tell me who; author identity unknown; externally managed environment; improperly configured; no pg hba;"
-         "chat template & not_set|must_provide|not_defined|no_longer_allowed; illegal header value",
+         "missing .. http .. protocol; no scheme|connection_adapters;"
+         "invalid .. base_url|proxy_url|api_base|api_version; invalid project|resource .. name|id & projects;"
+         "quota project; missing x server; cannot open display; no nvidia driver; driver version .. insufficient;"
+         "no kernel image; exec format error; dubious ownership; tell me who; author identity unknown;"
+         "externally managed environment; improperly configured; no pg hba;"
+         "chat template & not_set|must_provide|not_defined|no_longer_allowed; without .. x_server;"
+         "docker|daemon not running; only supports chrome|browser version; invalid host header; endpoint paused;"
+         "cannot open database file; file watchers; home|path|url|endpoint|dir|id|region|host not set;"
+         "must set & environment; database|role .. not exist & fatal",
          "The environment variable SHOP_URL is not set."),
     Rule("config", GENERAL,
-         f"{BAD}|missing .. config; config error; not configured; misconfigured|misconfiguration; spawn .. enoent;"
-         "api version .. unsupported|invalid; unsupported api|protocol version; too many redirects",
-         "The search backend is not configured.", unless="generation|thinking|tool config"),
-    Rule("config", GENERAL, "page not found; invalid url post|get; cannot post; unknown request url; no route matched",
+         f"{BAD}|missing .. config; config error; not configured; misconfigured|misconfiguration;"
+         "api version .. unsupported|invalid; unsupported api|protocol version; too many redirects;"
+         "not set & environment|variable|config|export; set .. environment variable;"
+         "config file .. not_found|missing; no .. configured",
+         "The search backend is not configured.",
+         unless="generation|thinking|tool config"),
+    Rule("config", GENERAL,
+         "page not found; invalid url post|get; cannot post; unknown request url; no route matched",
          "404 page not found", only="model"),
-    Rule("permission", LOOSE, "denied; restricted; not entitled|eligible; access blocked|revoked", "Request denied."),
-    Rule("config", HINT, "contact .. administrator|admin; not enabled; disabled", "This feature is disabled."),
+    Rule("permission", LOOSE,
+         "denied; restricted; not entitled|eligible; access blocked|revoked",
+         "Request denied."),
+    Rule("config", HINT,
+         "contact .. administrator|admin; not enabled; disabled",
+         "This feature is disabled."),
 )
 # fmt: on

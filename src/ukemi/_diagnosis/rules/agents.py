@@ -10,66 +10,89 @@ _CAP = "max_tokens|max_output_tokens|max_completion_tokens|length_limit|token_li
 # fmt: off
 RULES = (
     Rule("invalid_output", REPORT,
-         f"{CANNOT} parse|parsing llm|model|code|tool_call; invalid json output; outputparserexception; output parser;"
+         f"{CANNOT} .. parse llm|model|code|tool_call; invalid json output; outputparserexception; output parser;"
          "invalid json when parsing; invalid format missing; parsing llm output; json validate failed;"
          "malformed function|tool call|use; malformed model output; schema enforcement failed;"
          "model produced|generated|returned invalid|malformed; code snippet invalid; both .. action .. final answer",
-         "Could not parse LLM output: `The server is overloaded, so I gave up.`", unless="length limit"),
+         "Could not parse LLM output: `The server is overloaded, so I gave up.`",
+         unless="length limit; unicode"),
     Rule("truncated_output", DECISIVE,
-         f"finish|stop|done|incomplete reason length|max_tokens|max_output_tokens; length finish reason;"
+         "finish|stop|done|incomplete reason length|max_tokens|max_output_tokens; length finish reason;"
          f"{_OUTPUT}|json|arguments|call .. truncated|cut_off|incomplete ... {_CAP}|length;"
          f"{_OUTPUT} .. {OVER} .. {_CAP}; {_CAP} .. reached|hit; incomplete output; exceeded # output token max;"
          f"stopped|ended|truncated|cut_off .. {_CAP}; token limit ... before .. response",
          "The answer is incomplete because it ran into the max_tokens limit.",
-         unless="context window|length; rate limit; per minute|day; tokens limit reached & too large; tool .. allowed"),
+         unless="context window|length; rate limit; per minute|day; tokens limit reached & too large;"
+                "tool .. allowed"),
     Rule("loop", SPECIFIC,
-         "loop|repetition|cycle detected; detected .. loop|repetition; stuck in .. loop; agent .. stuck; infinite|doom loop;"
-         "reusing same input; repeated|identical|same .. tool_call|action|calls & times|again|loop|consecutive|row;"
+         "loop|repetition|cycle detected; detected .. loop|repetition; stuck in .. loop; agent .. stuck;"
+         "infinite|doom loop; reusing same input;"
+         "repeated|identical|same .. tool_call|action|calls & times|again|loop|consecutive|row;"
          "consecutive .. errors|failures|mistakes; errors|failures in row; repeating .. same|itself",
-         "A loop was detected: the agent keeps making one call.", unless="redirect; import|dependency cycle"),
+         "A loop was detected: the agent keeps making one call.",
+         unless="redirect; import|dependency cycle"),
     Rule("max_turns", SPECIFIC,
          f"max .. {_TURNS} .. {OVER}; {OVER} .. max .. {_TURNS}; {_TURNS}|turn|step limit .. {OVER}|stopped;"
          f"{OVER}|due .. {_TURNS} limit; error max turns; graph recursion; exceed .. request limit & next request;"
-         "usage limit exceeded & tokens_limit|request_limit|tool_calls_limit; need more steps; too many turns|steps|iterations",
-         "The run reached its maximum number of steps.", unless="recursion depth; rate limit; 429"),
-    Rule("max_turns", DECISIVE, "usagelimitexceeded; next request would exceed request limit",
+         "usage limit exceeded & tokens_limit|request_limit|tool_calls_limit; need more steps;"
+         "too many turns|steps|iterations",
+         "The run reached its maximum number of steps.",
+         unless="recursion depth; rate limit; 429"),
+    Rule("max_turns", DECISIVE,
+         "usagelimitexceeded; next request would exceed request limit",
          "The next request would exceed the request_limit of 50"),
     Rule("no_answer", SPECIFIC,
          "no|without|not .. definite|definitive|conclusive answer|conclusion;"
          "task|question|problem|brief|request|work .. too complex|complicated|broad",
          "I found no definite answer."),
-    Rule("no_answer", GENERAL, "too complex; inconclusive", "Too complex for one pass."),
+    Rule("no_answer", GENERAL,
+         "too complex; inconclusive",
+         "Too complex for one pass."),
     Rule("unknown_tool", DECISIVE,
          f"unknown|no_such|unrecognized|undefined|nonexistent tool; tool name {ABSENT}|not_registered|unavailable;"
-         f"tool {ABSENT}|not_registered; not valid tool try; no tool named|called; cannot find tool;"
+         f"tool {ABSENT}|not_registered; not valid tool try; no tool named|with_name; cannot find tool;"
          "call tool ... not in request; unavailable tool; action ... not exist & available actions",
-         "Unknown tool: fetch_wether", unless="tool call|use|result id; tool choice"),
+         "Unknown tool: fetch_wether",
+         unless="tool call|use|result id; tool choice"),
     Rule("unknown_tool", SPECIFIC,
          f"tool|function .. {ABSENT}|not_registered & available|agent|tools|mcp; method not found & 32601; 32601",
-         "Function lookup2 was not found among the agent's tools.", unless="tool call|use|result|output|choice"),
+         "Function lookup2 was not found among the agent's tools.",
+         unless="tool call|use|result|output|choice"),
     Rule("bad_arguments", DECISIVE,
          f"tool call validation failed; {BAD} arguments|input|parameters tool; tool input not match;"
-         "invalid json input tool; input validation error & tool|required_property|not_type; invalid tool input|arguments",
-         "Invalid arguments for tool search: limit must be positive.", unless="tokens"),
+         "invalid json input tool; input validation error & tool|required_property|not_type;"
+         "invalid tool input|arguments",
+         "Invalid arguments for tool search: limit must be positive.",
+         unless="tokens; tool call result"),
     Rule("invalid_output", SPECIFIC,
-         f"{CANNOT} .. generate|produce .. json|object|valid; failed call function; tool use failed; no object generated;"
-         "retries .. result|output validation; output|tool retries exceeded; tool .. exceeded max retries;"
-         f"model|llm {_OUTPUT} .. invalid|malformed|not_match|not_conform; structured output .. failed|error|invalid;"
-         f"{_OUTPUT} .. not match|conform|follow .. schema|format; model not .. call|use|produce .. tool|final;"
-         f"model behavior; instructor retry; {CANNOT} parse .. structured|function_call|tool_arguments|action",
-         "The response did not match the schema.", unless="rate limit; timeout; connection error; api key"),
+         f"{CANNOT} .. generate|produce .. json|object|valid; failed call function; tool use failed;"
+         "no object generated; retries .. result|output validation; output|tool retries exceeded;"
+         f"tool .. exceeded max retries; model|llm {_OUTPUT} .. invalid|malformed|not_match|not_conform;"
+         f"structured output .. failed|error|invalid; {_OUTPUT} .. not match|conform|follow .. schema|format;"
+         "not call|use|produce tool|final; model behavior; instructor retry;"
+         f"{CANNOT} parse .. structured|function_call|tool_arguments|action;"
+         "output|response not contain .. json|tool_call|code; no tool|function call .. found|made & response;"
+         "error in code parsing",
+         "The response did not match the schema.",
+         unless="rate limit; timeout; connection error; api key"),
     Rule("empty_output", SPECIFIC,
          f"empty|blank|null .. {_OUTPUT}|candidates|choices|stream; no choices|candidates|completion|generations;"
          f"{_OUTPUT} .. empty; {_OUTPUT} .. no content|text|message|parts; ended with empty; none or empty;"
-         "returned no .. content|response|output|text|data; not .. assistant messages; no response .. model|llm|returned;"
-         "invalid json response body & unexpected end; without sending .. chunks",
-         "The model returned an empty response.", unless="must|cannot .. empty; non empty; invalid request; 400"),
+         "returned no .. content|response|output|text|data; not provide .. assistant messages;"
+         "no response .. model|llm|returned; invalid json response body & unexpected end; without sending .. chunks",
+         "The model returned an empty response.",
+         unless="must|cannot .. empty; non empty; invalid request; 400"),
     Rule("invalid_output", GENERAL,
-         f"jsondecodeerror; expecting value|property|delimiter; unterminated string; unexpected token ... json;"
-         f"{BAD} json; {CANNOT} parse|decode .. json|{_OUTPUT}; unexpected end json; json parse|decode error",
+         "jsondecodeerror; expecting value|property|delimiter; unterminated string; unexpected token ... json;"
+         f"{BAD} json; {CANNOT} parse|decode .. json|{_OUTPUT}; unexpected end json; json parse|decode error;"
+         f"{CANNOT} parse|extract .. arguments|structured|yaml|xml",
          "JSONDecodeError: Expecting ',' delimiter: line 1 column 9",
          unless="request body; payload; 400; doctype|html; # bad gateway|service"),
-    Rule("truncated_output", GENERAL, f"{_OUTPUT} .. truncated|cut_off; truncated {_OUTPUT}|json", "Output truncated."),
-    Rule("invalid_output", LOOSE, f"{BAD}|unexpected .. {_OUTPUT}; unexpected model behavior", "Unexpected reply format."),
+    Rule("truncated_output", GENERAL,
+         f"{_OUTPUT} .. truncated|cut_off; truncated {_OUTPUT}|json",
+         "Output truncated."),
+    Rule("invalid_output", LOOSE,
+         f"{BAD}|unexpected .. {_OUTPUT}; unexpected model behavior",
+         "Unexpected reply format."),
 )
 # fmt: on

@@ -3,7 +3,7 @@
 from ukemi._diagnosis.rule import Rule
 from ukemi._diagnosis.rules.terms import DECISIVE, GENERAL, LOOSE, OVER, SPECIFIC
 
-_LONG = "daily|monthly|weekly|per_day|per_month|per_week|by_day|tpd|rpd|24_hours|86400|today|per_d"
+_LONG = "daily|monthly|weekly|per_day|per_month|per_week|by_day|tpd|rpd|24_hours|86400|today|per_d|calls_month"
 _SHORT = "per_minute|per_min|per_second|per_sec|by_minute|tpm|rpm|qps|rps|qpm|itpm|otpm|request_min|per_60"
 _LIMIT = "limit|quota|allowance|cap|allocation|budget"
 _MONEY = "credit|balance|funds|budget|wallet"
@@ -13,23 +13,27 @@ _GONE = "exhausted|depleted|too_low|insufficient|used_up|run_out|empty|exceeded|
 RULES = (
     Rule("quota", DECISIVE,
          f"{_LONG} ... {_LIMIT}|{OVER}|credits; {_LIMIT}|{OVER}|too_many ... {_LONG}; tpd|rpd; quota & per day;"
-         "limit|quota_value|limit_value 0 & quota|rate_limit; 今日|每日|本月|当日|每月 ... 上限|限额|额度|用完",
+         "limit|quota_value|limit_value 0 & quota|rate_limit; 今日|每日|本月|当日|每月 ... 上限|限额|额度|用完;"
+         "limited ... month|day & calls|requests",
          "You have used all 200 requests per day of this quota.",
          unless=f"{OVER}|limit .. on .. {_SHORT}; upgrade .. today"),
     Rule("quota", DECISIVE,
-         f"insufficient|out|no|no_more|no_remaining|low .. {_MONEY}; {_MONEY} .. {_GONE}; used|consumed all .. credits;"
-         f"{OVER} .. budget|credits; spend|spending|billing|cost|credit|hard limit|cap; insufficient .. quota;"
-         "requires|need more credits; can only afford; payment required|overdue|failed|past_due; arrearage|arrears;"
+         f"insufficient|out|no|no_more|no_remaining|low .. {_MONEY}; {_MONEY} .. {_GONE};"
+         f"used|consumed all .. credits; {OVER} .. budget|credits; spend|spending|billing|cost|credit|hard limit|cap;"
+         "insufficient .. quota; requires|need more credits; can only afford;"
+         "payment required|overdue|failed|past_due; arrearage|arrears;"
          "overdue|unpaid .. payment|invoice|account|balance; extra usage; not any credits; positive balance;"
-         "trial|subscription|plan .. expired|ended|lapsed|inactive; no active subscription|plan; recharge; out searches;"
-         "余额不足|欠费|充值|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已",
+         "trial|subscription|plan .. expired|ended|lapsed|inactive; no active subscription|plan; recharge;"
+         "out searches; 余额不足|欠费|充值|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已; quota not enough;"
+         "good standing; credit|credits .. required|needed; purchase|buy .. credits|licenses & no|not|out",
          "Your balance is too low to run this request.",
          unless="thinking|token|reasoning|retry|queue|time|turn|step|iteration budget; budget tokens; card declined;"
                 "load balancer; no budget .. thinking"),
     Rule("rate_limited", DECISIVE,
          f"{_SHORT} & {_LIMIT}|{OVER}|too_many|max|429|limited; secondary rate limit; abuse detection;"
          f"concurrent|simultaneous|parallel .. {_LIMIT}|{OVER}; too_many|max|high .. concurrent|simultaneous",
-         "Quota exceeded: 60 read requests per minute.", unless="request too large; trial key & month"),
+         "Quota exceeded: 60 read requests per minute.",
+         unless="request too large; trial key & month"),
     Rule("quota", SPECIFIC,
          f"exceeded quota & billing|plan; usage|plan|session|hour|trial|tier|key|subscription limit .. {OVER}|resets;"
          f"{OVER} .. usage|plan|session|trial|free|subscription .. limit|quota|cap|allowance; hit limit & resets;"
@@ -38,20 +42,28 @@ RULES = (
          "You have reached the usage limit of your plan.",
          unless=f"rate limit .. {OVER} & try again|retry in & second; resource exhausted .. check quota; disk quota"),
     Rule("rate_limited", SPECIFIC,
-         "throttled|throttling; too many requests|calls & not|slow_down|wait|try|retry; slow down; throughput exceeded;"
-         "too many tokens & wait|hold_off|429|throttlingexception|try_again_later; rate exceeded; flood wait|control;"
-         "request|requests|calls|sending|rate .. too_quickly|too_fast|too_frequent|too_frequently|too_often|too_high;"
-         "request limit exceeded; no deployments available; cooldown|cooling_down; burst .. limit|rate;"
-         "频繁|速率限制|限流|频率|并发|限速",
-         "You are sending requests too quickly.", unless=f"{_LONG}; quota|credit|billing|balance"),
+         "throttled|throttling; too many requests|calls & not|slow_down|wait|try|retry; slow down;"
+         "throughput exceeded; too many tokens & wait|hold_off|429|throttlingexception|try_again_later;"
+         "rate exceeded; flood wait|control; too quickly|fast|frequent|frequently|often|rapidly; rate .. too high;"
+         "wait # seconds required; request limit exceeded; no deployments available; cooldown|cooling_down;"
+         "burst .. limit|rate; 频繁|速率限制|限流|频率|并发|限速",
+         "You are sending requests too quickly.",
+         unless=f"{_LONG}; quota|credit|billing|balance"),
     Rule("rate_limited", GENERAL,
-         "rate|speed|frequency limit; too many requests|calls|attempts; toomanyrequests; resource .. exhausted & 429|quota|later;"
-         "quota exceeded & retry|try_again|base_model|wait; limit requests; 频繁|速率限制|限流",
+         "rate|speed|frequency limit; too many requests|calls|attempts; toomanyrequests;"
+         "resource .. exhausted & 429|quota|later; quota exceeded & retry|try_again|base_model|wait; limit requests;"
+         "频繁|速率限制|限流",
          "Rate limited."),
     Rule("quota", GENERAL,
-         f"quota .. {OVER}; {OVER}|over .. quota; top up; add|buy|purchase .. credits|funds; add .. payment method; 额度|配额",
-         "The project's quota was exceeded.", unless="disk quota"),
-    Rule("rate_limited", LOOSE, "resource exhausted", "RESOURCE_EXHAUSTED"),
-    Rule("quota", LOOSE, "billing; upgrade .. plan|subscription|pro; paid plan|tier|account", "This needs a paid plan."),
+         f"quota .. {OVER}; {OVER}|over .. quota; top up; add|buy|purchase .. credits|funds; add .. payment method;"
+         "额度|配额",
+         "The project's quota was exceeded.",
+         unless="disk quota"),
+    Rule("rate_limited", LOOSE,
+         "resource exhausted",
+         "RESOURCE_EXHAUSTED"),
+    Rule("quota", LOOSE,
+         "billing; upgrade .. plan|subscription|pro; paid plan|tier|account",
+         "This needs a paid plan."),
 )
 # fmt: on

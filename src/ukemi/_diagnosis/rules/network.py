@@ -8,64 +8,84 @@ _CUT = "closed|ended|terminated|interrupted|disconnected|aborted|reset|broken|cu
 # fmt: off
 RULES = (
     Rule("overloaded", DECISIVE,
-         "high|heavy|peak demand|load|traffic; no capacity; capacity .. exceeded|unavailable; at|over|out|insufficient capacity;"
-         "capacity exhausted & model; too many clients|connections; connection slots; queue pool limit; pool .. exhausted;"
-         "负载已饱和|负载过高|繁忙|过载|访问量过大",
-         "We are seeing high demand for this model.", unless="quota will reset; per day"),
+         "high|heavy|peak demand|load|traffic; no capacity; capacity .. exceeded|unavailable;"
+         "at|over|out|insufficient .. capacity; capacity exhausted & model; too many clients|connections;"
+         "connection slots; queue pool limit; pool .. exhausted; 负载已饱和|负载过高|繁忙|过载|访问量过大",
+         "We are seeing high demand for this model.",
+         unless="quota will reset; per day"),
     Rule("busy", DECISIVE,
-         "deadlock; database|table .. locked; sqlite busy; lock wait timeout; cannot serialize access; serialization failure;"
-         f"{CANNOT} get|acquire|obtain|take .. lock; another .. process ... running|using|lock; waiting .. lock; lock .. held;"
-         "model .. loading; loading model|dataset; currently loading; model not ready; warming|starting|waking up; cold start;"
-         "database system .. shutting_down|recovery|starting; being used by another process; conflict with recovery;"
-         "try restarting transaction; restart transaction; while .. run .. active; already .. active run; cannot lock ref",
+         "deadlock; database|table .. locked; sqlite busy; lock wait timeout; cannot serialize access;"
+         f"serialization failure; {CANNOT} get|acquire|obtain|take .. lock; another .. process ... running|using|lock;"
+         "waiting .. lock; lock .. held; model .. loading; loading model|dataset; currently loading; model not ready;"
+         "warming|starting|waking up; cold start; database system .. shutting_down|recovery|starting;"
+         "being used by another process; conflict with recovery; try restarting transaction; restart transaction;"
+         "while .. run .. active; already .. active run; cannot lock ref; another .. request|process ... accessing;"
+         "lock timeout; scaled|scaling .. zero; conflict occurred & try again",
          "Deadlock detected while waiting for a ShareLock.",
          unless="permission denied; error|failed .. loading model; memory; all goroutines"),
     Rule("connection", DECISIVE,
          "name resolution; name or service not known; nodename nor servname; getaddrinfo; no such host; eai again;"
-         "cannot resolve host|hostname; name not resolved; cannot translate host name; enotfound",
+         "cannot resolve host|hostname; name not resolved; cannot translate host name; enotfound;"
+         "temporary failure resolving",
          "Could not resolve host: git.example.com"),
-    Rule("timeout", SPECIFIC, "timeout .. while .. downloading|fetching; lock|statement timeout; canceling statement",
+    Rule("timeout", SPECIFIC,
+         "timeout .. while .. downloading|fetching; lock|statement timeout; canceling statement",
          "canceling statement due to statement timeout"),
     Rule("overloaded", SPECIFIC,
-         f"overloaded; queue .. full; server|service|model|system .. busy; pending requests .. {OVER}; no healthy upstream;"
-         "no available workers|servers|instances|replicas; temporarily unavailable; under|scheduled maintenance",
+         f"overloaded; queue .. full; server|service|model|system .. busy; pending requests .. {OVER};"
+         "no healthy upstream; no available workers|servers|instances|replicas; temporarily unavailable;"
+         "under|scheduled maintenance",
          "The engine is overloaded."),
     Rule("busy", SPECIFIC,
-         "ebusy|etxtbsy|eagain; resource|device|file|llm .. busy; no slots; operation .. in progress; too many open files;"
-         "execution context destroyed; emfile; still initializing|processing|indexing|starting",
+         "ebusy|etxtbsy|eagain; resource|device|file|llm .. busy; no slots; operation .. in progress;"
+         "too many open files; execution context destroyed; emfile; still initializing|processing|indexing|starting",
          "Device or resource busy"),
     Rule("connection", SPECIFIC,
-         "econnreset|econnrefused|econnaborted|ehostunreach|enetunreach|epipe; connection refused|reset; actively refused;"
-         "socket hang up; no route host; network|host unreachable; server gone away; broken pipe; bad record mac",
+         "econnreset|econnrefused|econnaborted|ehostunreach|enetunreach|epipe; connection refused|reset;"
+         "actively refused; socket hang up; no route host; network|host unreachable; server gone away; broken pipe;"
+         "bad record mac",
          "connect ECONNREFUSED 127.0.0.1:5432"),
     Rule("stream_interrupted", GENERAL,
          f"stream|body|response|transfer .. {_CUT}; incomplete chunked|read|message|stream; premature close|end|eof;"
-         "unexpected|early eof; unexpected end stream|file; hung up; peer closed; chunked encoding; stream error|stalled;"
-         "typeerror terminated; payload not completed; error decoding response body; not receive .. completed event;"
-         "without .. finish_reason|message_stop; rst stream; goaway; unexpected disconnect",
+         "unexpected|early eof; unexpected end stream|file; hung up; peer closed; chunked encoding;"
+         "stream error|stalled; typeerror terminated; payload not completed; error decoding response body;"
+         "not receive .. completed event; without .. finish_reason|message_stop; rst stream; goaway;"
+         "unexpected disconnect; unexpected event order; response ended prematurely; invalid sse;"
+         "no .. final|terminal .. event|chunk",
          "The stream ended before the final event."),
     Rule("timeout", GENERAL,
-         "timeout; etimedout|esockettimedout; deadline exceeded|expired; took too long; no response .. within|after; 超时",
+         "timeout; etimedout|esockettimedout; deadline exceeded|expired; took too long; no response .. within|after;"
+         "超时",
          "The read operation timed out."),
     Rule("connection", GENERAL,
-         f"connection|socket|transport|websocket|channel .. {_CUT}|error|failed; {_CUT} .. connection; connect error|failed;"
-         f"{CANNOT} .. connect|reach|establish; network error|failure|issue|problem|changed; fetch failed; failed fetch;"
-         "server|remote|client disconnected; other side closed; net err; protocol error; ssl|tls .. error|eof|handshake|alert;"
-         "dial tcp; error sending request; not connected; proxy error; terminating connection; unreachable; dns; read|write error;"
-         "communications link; closed resource; 网络错误|连接失败|网络异常",
+         f"connection|socket|transport|websocket|channel .. {_CUT}|error|failed; {_CUT} .. connection;"
+         f"connect error|failed; {CANNOT} .. connect|reach|establish; network error|failure|issue|problem|changed;"
+         "fetch failed; failed fetch; server|remote|client disconnected; other side closed; net err; protocol error;"
+         "ssl|tls .. error|eof|handshake|alert; dial tcp; error sending request; not connected; proxy error;"
+         "terminating connection; unreachable; dns; read|write error; communications link; closed resource;"
+         "网络错误|连接失败|网络异常",
          "Server disconnected without sending a response."),
-    Rule("overloaded", GENERAL, "service|server|backend|upstream|provider .. unavailable; 服务不可用", "Service Unavailable"),
+    Rule("overloaded", GENERAL,
+         "service|server|backend|upstream|provider .. unavailable; 服务不可用",
+         "Service Unavailable"),
     Rule("server_error", GENERAL,
-         "bad gateway; server error while processing; error .. on our side|end; error occurred while processing request;"
-         "transient|temporary .. error|failure|issue|problem; unexpected error during processing",
+         "bad gateway; server error while processing; error .. on our side|end;"
+         "error occurred while processing request; transient|temporary .. error|failure|issue|problem;"
+         "unexpected error during processing; unexpected token <; hash sum mismatch; mirror sync; try request again;"
+         "can retry request",
          "Bad Gateway"),
     Rule("server_error", LOOSE,
          "internal .. error|failure; server|backend|upstream|service .. error|failure; provider returned error;"
-         "server encountered; 内部错误|服务异常|服务器错误|系统错误",
-         "An internal error has occurred.", unless="400|422"),
-    Rule("overloaded", LOOSE, "unavailable; busy; not ready; try|retry .. later|shortly|moment|soon; temporarily; 稍后",
-         "Come back and try again later.", unless="400|422"),
-    Rule("server_error", HINT, "try again; retry request; something went wrong; unexpected error; aborted",
+         "server encountered|error; error occurred .. streaming|generation|inference;"
+         "内部错误|服务异常|服务器错误|系统错误",
+         "An internal error has occurred.",
+         unless="400|422"),
+    Rule("overloaded", LOOSE,
+         "unavailable; busy; not ready; try|retry .. later|shortly|moment|soon; temporarily; 稍后",
+         "Come back and try again later.",
+         unless="400|422"),
+    Rule("server_error", HINT,
+         "try again; retry request; something went wrong; unexpected|unknown error; aborted|terminated",
          "Something went wrong."),
 )
 # fmt: on

@@ -1,7 +1,18 @@
 """Model requests that are refused for what they hold, or for whom they are sent to."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import ABSENT, BAD, BARRED, CANNOT, DECISIVE, GENERAL, LOOSE, PARAMETER, SPECIFIC
+from ukemi._diagnosis.rules.terms import (
+    ABSENT,
+    BAD,
+    BARRED,
+    CANNOT,
+    DECISIVE,
+    GENERAL,
+    HINT,
+    LOOSE,
+    PARAMETER,
+    SPECIFIC,
+)
 
 _CALL = "tool_call|tool_use|function_call"
 _RESULT = "tool_result|tool_message|tool_response|tool_output|function_response|call_output|role_tool|toolmessage"
@@ -29,61 +40,76 @@ RULES = (
          "roles|turns|messages must alternate; invalid chat history; message order; orphan|orphaned|dangling .. tool;"
          "thinking .. blocks ... cannot modified; signature .. thinking; thought signature; expected thinking;"
          "without .. required .. reasoning|following|preceding item; reasoning content ... missing|must|passed_back;"
-         f"missing .. reasoning_content|{_CALL}_id; encrypted content ... verified|decrypted; invalid encrypted content;"
-         f"item with id ... not found; {_RESULT} blocks ... exceeds",
+         f"missing .. reasoning_content|{_CALL}_id; encrypted content ... verified|decrypted;"
+         f"invalid encrypted content; item with id ... not found; {_RESULT} blocks ... exceeds;"
+         f"{_CALL} result ... not follow; tool use concurrency; tool config .. must defined",
          "An assistant message with 'tool_calls' must be followed by tool messages."),
     Rule("bad_history", SPECIFIC,
          "unexpected|expected .. role; first|last|final .. message|turn|block .. must|cannot; assistant .. prefill;"
-         "conversation|messages must .. start|end|begin; system message .. must .. first|beginning; consecutive .. messages;"
-         "content|text .. blocks|field|parts ... non_empty|empty|blank|non_whitespace; messages must .. non_empty;"
-         "at least one .. message; contents not & contents; messages .. illegal|empty; multi turn & alternate|ends;"
-         f"messages # .. content ... must|required|invalid|expected; message ... must not empty; no user query|message;"
-         "assistant message must .. content; assistant content ... whitespace; contents .. must not empty",
-         "The first message must use the user role.", only="model", unless="image|image_url"),
+         "conversation|messages must .. start|end|begin; system message .. must .. first|beginning;"
+         "consecutive .. messages; content|text .. blocks|field|parts ... non_empty|empty|blank|non_whitespace;"
+         "messages must .. non_empty; at least one .. message; contents not & contents; messages .. illegal|empty;"
+         "multi turn & alternate|ends; messages # .. content ... must|required|invalid|expected;"
+         "message ... must not empty; no user query|message; assistant message must .. content;"
+         "assistant content ... whitespace; contents .. must not empty; only user and assistant roles;"
+         "jinja|template ... role|roles|message|messages; invalid .. message .. role|format|order;"
+         "messages # ... role ... must|invalid|satisfy",
+         "The first message must use the user role.", only="model",
+         unless="image|image_url"),
     Rule("session_expired", DECISIVE,
          f"previous response ... {ABSENT}; container|cached_content|conversation .. expired",
          "Previous response with id 'resp_1' not found."),
 
     Rule("model_unavailable", DECISIVE,
          f"model ... {_RETIRED}; {_RETIRED} ... model; deployment {ABSENT}; model {ABSENT}; no such model;"
-         "on demand throughput unsupported; not supported by provider; no endpoints found name;"
-         "try pulling; non serverless model; model identifier invalid; 模型不存在|无可用渠道|模型已下线",
+         "on demand throughput unsupported; not supported by provider; no endpoints found name; try pulling;"
+         "non serverless model; model identifier invalid; 模型不存在|无可用渠道|模型已下线",
          "The model was retired on 1 June.",
          unless=f"{PARAMETER}|{_SETTING} .. {_RETIRED}; rate limit; support .. {_FEATURE}"),
     Rule("unsupported_feature", DECISIVE,
          f"not support|accept|handle .. {_FEATURE}; {_FEATURE} .. {_LACKS}; no endpoints .. support|handle;"
          f"unsupported parameter tools; not .. chat|multimodal|vision model; operation .. {_LACKS} & model;"
          "model .. only supported|available in|with|on .. api|responses|name; unknown variant image url;"
-         "not support thinking; response format ... unavailable|unsupported & json_schema|json_object",
+         "not support thinking; response format ... unavailable|unsupported & json_schema|json_object;"
+         "missing .. required .. image input; not accessible via .. endpoint; unsupported api model;"
+         f"not .. capable|able .. {_FEATURE}",
          "This model does not support image input.", only="model",
          unless=f"unsupported value; {_SETTING} .. {_LACKS}; support .. {_SETTING}; not found api version;"
                 "unsupported image|file|mime|media; schema .. keyword|property"),
     Rule("model_unavailable", SPECIFIC,
          f"model|deployment|engine ... {ABSENT}; unknown|invalid|unsupported|unrecognized model; no endpoints found;"
-         "model unsupported; model .. not_deployed|not_served|not_loaded|not_offered; no models loaded; cannot find model;"
-         f"notfounderror|not_found_error .. model; {CANNOT} load model; no allowed providers; no healthy deployments;"
-         "unavailable model; model .. unavailable & 400|404|plan|tier|account",
+         "model unsupported; model .. not_deployed|not_served|not_loaded|not_offered; no models loaded;"
+         f"cannot find model; notfounderror|not_found_error ... model; {CANNOT} load model; no allowed providers;"
+         "no healthy deployments; unavailable model; model .. unavailable & 400|404|plan|tier|account;"
+         "model ... unsupported & account|plan|api_version|integrator; model ended|removed|shut_down;"
+         "model no longer",
          "The model `heron-9` does not exist.", only="model",
          unless="file|tool|function|item .. not found; model output|response; temporarily; try again in"),
 
     Rule("bad_parameter", SPECIFIC,
          f"unsupported|unknown|unrecognized|unexpected|extraneous|extra|additional .. {PARAMETER}|inputs|variant|value;"
          f"{PARAMETER} .. {BARRED}|unrecognized|deprecated; not support .. parameter|{_SETTING}; unknown name;"
-         f"{_SETTING} .. must|cannot|only|invalid|deprecated|{BARRED}|out_range|not_enabled; invalid .. schema|{_SETTING};"
-         "request|json body .. invalid|not_parse|malformed; cannot parse .. json|request body; invalid json payload;"
-         f"{CANNOT} deserialize; must contain word json; cannot both; mutually exclusive; array too long; string too long;"
-         f"{BAD}|unsupported|corrupt .. image|base_64|mime_type|media_type|file_format; cannot process|decode .. image;"
-         "image ... not match .. media type; tool names must unique; not match pattern; cannot fetch content;"
-         "参数 .. 错误|有误|非法|无效",
-         "Unrecognized request argument supplied: verbosity", only="model", unless="typeerror|valueerror & got"),
+         f"{_SETTING} .. must|cannot|only|invalid|deprecated|{BARRED}|out_range|not_enabled;"
+         f"invalid .. schema|{_SETTING}; request|json body .. invalid|not_parse|malformed;"
+         f"cannot parse .. json|request body; invalid json payload; {CANNOT} deserialize; must contain word json;"
+         "cannot both; mutually exclusive; array too long; string too long;"
+         f"{BAD}|unsupported|corrupt .. image|base_64|mime_type|media_type|file_format;"
+         "cannot process|decode .. image; image ... not match .. media type; tool names must unique;"
+         "not match pattern; cannot fetch content; 参数 .. 错误|有误|非法|无效;"
+         "only support|works .. stream|thinking mode; streaming required;"
+         "invalid .. id & expected|must|only|characters",
+         "Unrecognized request argument supplied: verbosity", only="model",
+         unless="typeerror|valueerror & got"),
     Rule("bad_parameter", LOOSE,
          f"{BAD} request|value|type|input|format|{PARAMETER}; must; validation error|failed|exception; unprocessable;"
-         "expected .. got|received|found; out range; should; not allowed; required",
+         "expected .. got|received|found; out range; not allowed; unsupported; may only; can only",
          "size must be even"),
     Rule("unsupported_feature", GENERAL,
-         "not implemented; notimplementederror; operation|feature|capability .. unsupported; unsupported operation|feature;"
-         "model .. not support; server|client not support",
+         "not implemented; notimplementederror; operation|feature|capability .. unsupported;"
+         "unsupported operation|feature; model .. not support; server|client not support",
          "That operation is not supported by this backend."),
-    Rule("unsupported_feature", LOOSE, "unsupported", "Not supported."),
+    Rule("bad_parameter", HINT,
+         "required; invalid; missing",
+         "A value is required.", only="model tool command"),
 )
 # fmt: on

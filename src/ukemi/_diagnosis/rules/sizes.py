@@ -17,52 +17,70 @@ _LOAD = (
 # fmt: off
 RULES = (
     Rule("request_too_large", DECISIVE,
-         "request too large ... tpm|per_minute|per_min; tokens limit reached & body too large; max tokens per request",
+         "request too large ... tpm|per_minute|per_min; tokens limit reached & body too large;"
+         "max tokens per request",
          "Request too large on tokens per minute."),
     Rule("context_overflow", DECISIVE,
          f"{_CAP} must at least 1 & got|received; input|prompt .. tokens|length .. {_CAP} .. must|exceed",
-         "`inputs` tokens + `max_new_tokens` must be <= 4096.", unless="got|received 0"),
+         "`inputs` tokens + `max_new_tokens` must be <= 4096.",
+         unless="got|received 0"),
     Rule("bad_parameter", DECISIVE,
          f"{_CAP} .. must|cannot .. less|greater|between|most|exceed|<=|<|range|least; {_CAP} # > #; range .. {_CAP};"
          f"{_CAP} .. {TOO_BIG}|too_high|above_max|out_range; {_CAP} value ... range; invalid {_CAP};"
          f"{_CAP} .. {ABOVE} .. model_limit|max_allowed|max_output|max_value; supports at most # completion|output",
          "max_tokens is too large: 90000. This model supports at most 16384 completion tokens.",
-         unless="# input tokens; finish reason; prompt too long"),
+         unless="# input tokens; context_length|context_window & prompt|input|messages; finish reason;"
+                "prompt too long"),
     Rule("context_overflow", SPECIFIC,
          f"{ABOVE}|{OVER}|not_fit|fit_in ... {_WINDOW}; {_WINDOW} .. {OVER}|overflow|full|too_small; context overflow;"
          f"max context|prompt length & tokens; {_INPUT} .. {TOO_BIG}; {_WINDOW} ... only|just #;"
          f"{_INPUT} token|tokens|length ... {ABOVE} .. max|limit|allowed; range input|prompt length;"
-         f"{_INPUT} .. {ABOVE} .. token|length limit; reduce|shorten ... {_INPUT} & tokens|length; keep first # tokens;"
-         f"too many .. input|prompt|text tokens; {_INPUT} ... # tokens ... {TOO_BIG}; total tokens .. {ABOVE};"
-         "exceeded .. model token limit; inputs must less than # tokens; out room in .. context; tokens > # max;"
-         "上下文 ... 超|过长; 超过|超出 ... 上下文|最大长度; 输入|prompt .. 过长|超长",
+         f"{_INPUT} .. {ABOVE} .. token|length limit; reduce|shorten ... {_INPUT} & tokens|length;"
+         f"keep first # tokens; too many .. input|prompt|text tokens; {_INPUT} ... # tokens ... {TOO_BIG};"
+         f"total tokens .. {ABOVE}; exceeded .. model token limit; inputs must less than # tokens;"
+         "out room in .. context; tokens > # max; 上下文 ... 超|过长; 超过|超出 ... 上下文|最大长度;"
+         f"输入|prompt .. 过长|超长; prompt|input|conversation {ABOVE} .. max|model .. length|tokens;"
+         "too many .. text bytes; input token count ... supports|limit|max; conversation .. length limit;"
+         "tokens in .. prompt|input ... exceed",
          "Your input exceeds the context window of this model.",
-         unless="string too long; rate limit; image|file|pdf .. exceeds|too_large; websocket|grpc|buffer"),
+         unless="string too long; physical batch; rate limit; image|file|pdf .. exceeds|too_large;"
+                "websocket|grpc|buffer"),
     Rule("context_overflow", GENERAL,
          f"{_WINDOW}; too many tokens; token limit .. {OVER}; {ABOVE} .. token limit; {ABOVE} .. max .. tokens",
-         "Token limit exceeded.", unless="rate limit; 429; output token; file|tool content|response|result"),
+         "Token limit exceeded.",
+         unless="rate limit; 429; output token; file|tool content|response|result"),
 
     Rule("out_of_memory", DECISIVE,
          f"out memory|vram; oom|oomkilled|enomem|memoryerror|outofmemoryerror; {CANNOT} allocate; bad alloc;"
          "insufficient|more|no_available|not_enough .. memory|vram|ram; heap space|limit; allocation .. failed;"
          f"memory .. {OVER}; {OVER} .. memory; killed signal terminated program; exit|exited .. 137; error 137;"
          "signal killed; malloc failed; insufficient system resources & model; kv cache .. needed|larger",
-         "CUDA out of memory.", unless="port already; allocate .. tty|port|address"),
-    Rule("out_of_memory", GENERAL, "killed; sigkill", "make: *** [all] Killed", only="command", unless="timeout"),
+         "CUDA out of memory.",
+         unless="port already; allocate .. tty|port|address"),
+    Rule("out_of_memory", GENERAL,
+         "killed; sigkill",
+         "make: *** [all] Killed", only="command",
+         unless="timeout"),
     Rule("disk_full", DECISIVE,
-         "no space left; enospc|edquot; disk .. full; disk|storage quota; insufficient|out .. disk|storage|free space;"
-         "insufficient storage|space; not enough space",
+         "no space left; enospc|edquot; disk .. full; disk|storage quota;"
+         "insufficient|out .. disk|storage|free space; insufficient storage|space; not enough space",
          "write /var/cache/blob: no space left on device"),
 
     Rule("request_too_large", SPECIFIC,
-         f"{_LOAD} .. {TOO_BIG}; {_LOAD}|dimensions ... {ABOVE} .. max|limit|allowed .. size|bytes|tokens|pages|mb|length;"
+         f"{_LOAD} .. {TOO_BIG}; input too large;"
+         f"{_LOAD}|dimensions ... {ABOVE} .. max|limit|allowed .. size|bytes|tokens|pages|mb|length;"
          f"{_LOAD} size|length ... {ABOVE}; {_LOAD} {ABOVE} .. max|mb|limit; {ABOVE} .. size limit;"
-         f"{ABOVE} .. max .. size|buffer; max buffer|payload|body|content .. size|length .. {OVER}; message larger than max;"
-         "too_many|too_much .. images|pages|documents|media|files|inputs|rows|results|sql_variables; max # .. pages|images;"
-         "argument list too long; expected max length; string above max length & content|input|output|instructions;"
-         "at most # image; max allowed packet; file size limit; batch size .. larger|exceeds|maximum; chunk longer than limit",
+         f"{ABOVE} .. max .. size|buffer; max buffer|payload|body|content .. size|length .. {OVER};"
+         "message larger than max;"
+         "too_many|too_much .. images|pages|documents|media|files|inputs|rows|results|sql_variables;"
+         "max # .. pages|images; argument list too long; expected max length;"
+         "string above max length & content|input|output|instructions; at most # image; max allowed packet;"
+         "file size limit; batch size .. larger|exceeds|maximum; chunk longer than limit",
          "The uploaded file is too large.",
-         unless="too many open files; call stack; tool calls .. id; name .. too long; rate limit"),
-    Rule("request_too_large", GENERAL, "too large|big", "too_large", unless="value|number|integer|int .. too"),
+         unless="usage|plan limit; too many open files; call stack; tool calls .. id; name .. too long; rate limit"),
+    Rule("request_too_large", GENERAL,
+         "too large|big",
+         "too_large",
+         unless="value|number|integer|int .. too"),
 )
 # fmt: on
