@@ -20,7 +20,6 @@ class _Stream:
         self.log = Log()
         self.tail = ""
         self._bytes = bytearray()
-        self._open_line = ""
         self._decoder: codecs.IncrementalDecoder | None = None
 
     def take(self, block: bytes) -> None:
@@ -37,9 +36,7 @@ class _Stream:
         data = bytes(self._bytes)
         self._bytes.clear()
         self._decoder = self._decoder or codecs.getincrementaldecoder(encoding_of(data))("replace")
-        text = self._open_line + self._decoder.decode(data, final)
-        cut = len(text) if final else text.rfind("\n") + 1 or len(text)
-        text, self._open_line = clean(text[:cut]), text[cut:]
+        text = self._decoder.decode(data, final)
         self.log.feed(text)
         self.tail = (self.tail + text)[-_TAIL:]
 
@@ -66,7 +63,7 @@ class Transcript:
 
     @property
     def tail(self) -> str:
-        return "\n".join(filter(None, (stream.tail for stream in self._closed[0])))
+        return "\n".join(filter(None, (clean(stream.tail) for stream in self._closed[0])))
 
     @cached_property
     def findings(self) -> list[Finding]:

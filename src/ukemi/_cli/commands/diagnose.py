@@ -15,6 +15,7 @@ from ukemi._cli.output import AsJson, print_json, printable
 from ukemi.errors import SettingsError
 
 if TYPE_CHECKING:
+    from ukemi._diagnosis.builds.log import Log
     from ukemi._diagnosis.model import Diagnosis
 
 _LONGEST_LINE = 16 << 20
@@ -41,6 +42,8 @@ def command(
 ) -> None:
     """Explain a failure: its code, its root cause, and what can help."""
     from ukemi._calls.diagnose import diagnose
+    from ukemi._diagnosis.builds.log import Log
+    from ukemi._diagnosis.builds.verdict import refine
     from ukemi._settings import settings
 
     if layer not in (None, *_LAYERS):
@@ -51,17 +54,20 @@ def command(
     given = {"layer": layer, "status": status}
     if jsonl is not None:
         raise typer.Exit(_diagnose_lines(jsonl, given))
-    text = _text_of(failure)
+    log = Log()
+    text = _text_of(failure, log)
     if not text.strip() and status is None:
         raise SettingsError("nothing to diagnose: give the error's text, a file, or standard input")
     found = diagnose({"text": text, **given})
+    if found.error_code.startswith("COMMAND.") or (found.kind == "unknown" and layer is None):
+        found = refine(found, log.close().findings)  # `text` is only a digest of a long log
     if as_json:
         print_json(found.to_dict())
     else:
         _explain(found)
 
 
-def _text_of(failure: str | None) -> str:
+def _text_of(failure: str | None, log: Log) -> str:
     from ukemi._diagnosis.text import CHUNK, decode_chunks, digest
 
     if failure is None and sys.stdin.isatty():
@@ -71,7 +77,7 @@ def _text_of(failure: str | None) -> str:
             raise SettingsError(f"{failure}: no such file")
         return failure
     with _opened(failure or "-") as file:
-        return digest(decode_chunks(iter(partial(file.read, CHUNK), b"")))
+        return digest(log.watching(decode_chunks(iter(partial(file.read, CHUNK), b""))))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from operator import itemgetter
@@ -12,6 +12,7 @@ from operator import itemgetter
 from ukemi._diagnosis.builds import c, go, javascript, junit, python, rust
 from ukemi._diagnosis.builds.finding import REACH, Finding, Reader, Spot
 from ukemi._diagnosis.redact import redact
+from ukemi._diagnosis.text import clean
 
 MOST_FINDINGS = 200
 
@@ -25,18 +26,32 @@ _COUNTERS = [counter for tool in _TOOLS for counter in tool.COUNTERS]
 
 
 class Log:
-    """Takes clean text in pieces of any size. After `close`, it holds the `findings` and how many `tests_ran`."""
+    """Takes text in pieces of any size. After `close`, it holds the `findings` and how many `tests_ran`."""
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
         self.tests_ran: int | None = None
         self._pieces: list[str] = []
         self._size = 0
+        self._open_line = ""
         self._start = 0  # what lies before is already read, and is kept for readers that look back
         self._reads = dict.fromkeys(_READERS, _MOST_READS)
         self._quoted_until = 0
 
     def feed(self, text: str) -> None:
+        text = self._open_line + text
+        cut = text.rfind("\n") + 1
+        cut = cut if len(text) - cut < REACH else len(text)
+        self._open_line = text[cut:]
+        self._take(clean(text[:cut]))
+
+    def watching(self, pieces: Iterable[str]) -> Iterator[str]:
+        """Read `pieces` on their way to another reader."""
+        for piece in pieces:
+            self.feed(piece)
+            yield piece
+
+    def _take(self, text: str) -> None:
         for offset in range(0, len(text), REACH):
             self._pieces.append(piece := text[offset : offset + REACH])
             self._size += len(piece)
@@ -48,6 +63,7 @@ class Log:
                 self._quoted_until -= end - REACH
 
     def close(self) -> Log:
+        self._take(clean(self._open_line))
         self._read("".join(self._pieces), self._size)
         self._pieces, self._size = [], 0
         self.findings = merged(self.findings)

@@ -41,7 +41,7 @@ def refine(found: Diagnosis, findings: Sequence[Finding]) -> Diagnosis:
 
 def _decides(main: Finding, found: Diagnosis) -> bool:
     """An installer also finds no version when the registry is down, and a compiler also fails on a full disk."""
-    if found.error_code not in CODES or found.cause in _BREAK_ANY_BUILD:
+    if found.evidence == "your rule" or found.cause in _BREAK_ANY_BUILD:
         return False
     if main.test or (main.file and main.fault != "code_error" and main.tool not in _INTERPRETERS):
         return True
