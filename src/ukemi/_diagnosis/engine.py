@@ -169,7 +169,8 @@ def _of_text(
         evidence=because or what_decided(best, reading),
         facts=stated,
     )
-    if scene == "command" or (layer is None and not named and cause in ("bug", "not_found", "unknown") and "\n" in text):
+    maybe_a_log = layer is None and not named and cause in ("bug", "not_found", "unknown") and "\n" in text
+    if scene == "command" or maybe_a_log:
         return _with_build_findings(diagnosis, text)
     return diagnosis
 
