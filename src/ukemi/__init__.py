@@ -25,12 +25,17 @@ if TYPE_CHECKING:
     from ukemi._cascade.report import Report as Report
     from ukemi._cascade.report import ReportEntry as ReportEntry
     from ukemi._diagnosis.model import Diagnosis as Diagnosis
+    from ukemi._tasks.decorator import task as task
+    from ukemi._tasks.inside import ask as ask
+    from ukemi._tasks.inside import step as step
+    from ukemi._tasks.outcome import Outcome as Outcome
 
 # Each name is imported on first use, so that a program pays only for the parts that it runs.
 _HOMES = {
     "Attempt": "_calls.scope",
     "Diagnosis": "_diagnosis.model",
     "Event": "_cascade.events",
+    "Outcome": "_tasks.outcome",
     "Partial": "_cascade.partial",
     "Policy": "_cascade.policy",
     "Report": "_cascade.report",
@@ -39,12 +44,15 @@ _HOMES = {
     "Target": "_calls.model.target",
     "ToolResult": "_calls.tools.feedback",
     "Toolbox": "_calls.tools.toolbox",
+    "ask": "_tasks.inside",
     "configure": "_calls.configure",
     "current": "_calls.scope",
     "diagnose": "_calls.diagnose",
     "explain": "_calls.explain",
     "recover": "_calls.agent.recover",
     "scope": "_calls.scope",
+    "step": "_tasks.inside",
+    "task": "_tasks.decorator",
     "tool": "_calls.tools.decorator",
     "wrap": "_calls.sdk.wrap",
 }

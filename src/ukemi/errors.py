@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ukemi._tasks.outcome import Outcome
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,6 +23,7 @@ __all__ = [
     "OutcomeUnknown",
     "RetryableError",
     "SettingsError",
+    "TaskIncomplete",
     "ToolError",
     "classify_error",
     "retry_delay",
@@ -87,6 +92,14 @@ class OutcomeUnknown(EscalateError):
     def __init__(self, question: str, *, effect_id: str = "") -> None:
         super().__init__(question)
         self.effect_id = effect_id
+
+
+class TaskIncomplete(EscalateError):
+    """A task that was called has neither succeeded nor ended as `partial`. `outcome` says how it stands."""
+
+    def __init__(self, question: str, *, outcome: Outcome | None = None) -> None:
+        super().__init__(question)
+        self.outcome: Outcome = outcome  # type: ignore[assignment]  # unpickling sets it afterwards
 
 
 class JournalError(AgentTickError):

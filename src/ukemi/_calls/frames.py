@@ -14,10 +14,11 @@ from ukemi import _clock
 from ukemi._observe.counts import healthy
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator, Mapping
 
     from ukemi._cascade.policy import Policy
     from ukemi._cascade.report import Report, ReportEntry
+    from ukemi._cascade.steps import Steps
     from ukemi._diagnosis.model import Diagnosis
 
 _MOST_MARKS = 100
@@ -47,6 +48,12 @@ class TaskHandle(Protocol):
 
     def progress(self, busy_for: float = 0.0) -> None:
         """A call has ended, or is about to take up to `busy_for` seconds. Never blocks."""
+
+    def fence(self, connection: Any) -> None:
+        """For the transaction of an effect's intent. Raises if this attempt may start no more effects."""
+
+    def approval(self, tool: str, arguments: Mapping[str, Any]) -> Steps[None]:
+        """Returns if a person has approved exactly this call. Otherwise it raises, and the task pauses."""
 
 
 class Bounds:
@@ -111,6 +118,8 @@ class Frame:
     hint: str | None = None
     idempotency_key: str | None = None
     report: Report | None = None  # only a scope has one
+    is_attempt = True  # False for a scope, or a task's step
+    on_unsafe: Callable[[str], None] | None = None  # a task's, which must remember such a tool across a crash
     contains_effects = False  # whatever runs inside is declared repeatable, or is replayed
     is_conversation = False  # owns the loop guard's memory
     in_effect = False  # the body of a tool with `once_per`, which cannot pause for a question
@@ -122,6 +131,7 @@ class Frame:
     # What has happened inside it.
     consulted = False  # the body has called `current()`, so a hint can change what it does
     unsafe: str | None = None  # a tool that was started and must not run twice
+    repeated = False  # it failed, and a later attempt has taken its place
     troubled = False
     setbacks: tuple[Setback, ...] = ()
     blocks: tuple[Setback, ...] = ()  # refusals, questions and unknown outcomes
@@ -155,6 +165,8 @@ class Frame:
         for frame in self.outward():
             if frame.contains_effects:
                 return
+            if frame.on_unsafe is not None:
+                frame.on_unsafe(tool)
             frame.unsafe = tool
 
     def mark_setback(self, setback: Setback) -> None:

@@ -70,6 +70,8 @@ def _attempt(run: Run, work: Work[T]) -> Steps[T | Failure]:
     if (refusal := (yield from admit(run))) is not None:
         return refusal
     run.number += 1
+    if run.frame is not None:
+        run.frame.repeated = True
     frame = run.frame = Frame(run.parent, run.bounds)
     frame.number, frame.hint = run.number, run.hint
     token = running.set(frame)
@@ -101,7 +103,7 @@ def _diagnose(run: Run, failure: Failure) -> frozenset[str]:
         return frozenset()
     reading = inner.read(run.frame, failure.error, failure.diagnosis)
     failure.diagnosis, failure.unsafe = reading.diagnosis, failure.unsafe or reading.unsafe
-    return reading.spent
+    return reading.spent | failure.spent
 
 
 def _ask_advisor(failure: Failure) -> Steps[None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from time import perf_counter
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ from ukemi._cascade.breaker import Probe
 from ukemi._cascade.decide import CREDENTIAL_CAUSES, Decision, Taken
 from ukemi._cascade.events import Event
 from ukemi._cascade.report import Report, ReportEntry, extend
+from ukemi._diagnosis.families import FAMILIES
+from ukemi._diagnosis.model import Diagnosis
 from ukemi._diagnosis.redact import redact
 from ukemi._observe import bus
 
@@ -89,6 +92,8 @@ class Run:
         return error
 
     def record_failure(self, failure: Failure) -> None:
+        if self.work.confidential and failure.sent:
+            failure.diagnosis = _unquoted(failure)
         found = failure.found
         if not self.failures:
             self._first_failure_at = _clock.active.now()
@@ -223,10 +228,19 @@ class Run:
         return min(self.attempts_left, here + each * (len(self.work.lanes) - self.target - 1))
 
     def _hint_given(self) -> str | None:
-        return _clean(self.frame.hint) if self.frame and self.frame.hint else None
+        hint = None if self.work.confidential or self.frame is None else self.frame.hint
+        return _clean(hint) if hint else None
 
     def _is_nested(self) -> bool:
         return self.parent is not None and any(frame.report is None for frame in self.parent.outward())
+
+
+def _unquoted(failure: Failure) -> Diagnosis:
+    """The diagnosis in ukemi's own words alone."""
+    found, error = failure.found, failure.error
+    status = getattr(error, "status", None)
+    sign = "" if error is None else f" (HTTP {status})" if status else f" ({type(error).__name__})"
+    return replace(found, root_cause=f"{FAMILIES[found.cause].summary}{sign}.", evidence="not recorded")
 
 
 def _clean(text: str) -> str:

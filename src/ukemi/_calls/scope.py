@@ -26,7 +26,7 @@ class Attempt:
 def current() -> Attempt:
     """The innermost running attempt. Outside any, a first attempt with no hint."""
     here = running.get() or Frame(None, OUTERMOST)
-    attempt = next((frame for frame in here.outward() if frame.report is None), here)
+    attempt = next((frame for frame in here.outward() if frame.is_attempt), here)
     attempt.consulted = True
     key = next((frame.idempotency_key for frame in here.outward() if frame.idempotency_key), None)
     return Attempt(number=attempt.number, hint=attempt.hint, workspace=here.bounds.workspace, idempotency_key=key)
@@ -67,6 +67,7 @@ class Scope:
             bounds = bounds.but(budgets=(*bounds.budgets, self._budget))
         frame = self._frame = Frame(parent, bounds)
         frame.report, frame.is_conversation, frame.troubled = self._report, True, bool(parent and parent.troubled)
+        frame.is_attempt = False
         self._token = running.set(frame)
         return self
 

@@ -39,6 +39,7 @@ class Failure:
     value: Any = None  # whatever the work wants back in `apply` or `give_up`, such as the response
     unsafe: str | None = None  # why nothing may run again: "the tool may have had an effect"
     counts: bool | None = None  # against the breaker; None leaves it to the diagnosis
+    spent: frozenset[str] = frozenset()  # remedies that the other side says it has used up
     for_others: Failure | None = None  # what a breaker tells other callers, if not this failure itself
     sent: bool = True  # False: a breaker or a limit refused the attempt. A breaker's is a copy of its cause
 
@@ -57,6 +58,7 @@ class Work(ABC, Generic[T]):
     lanes: Sequence[Lane]
     policy: Policy | None = None  # the one given in code
     is_turn = True  # False: a request to a model's provider that is no turn of an agent, such as an embedding
+    confidential = False  # True: what is recorded quotes no error and no hint, since those can echo a prompt
     retries = True  # False: a plain repeat is never wanted, so the call does not wait for a probe either
 
     @abstractmethod

@@ -37,7 +37,9 @@ def perform(effect: Effect, journal: Journal | None = None) -> Steps[Outcome]:
             " Set `journal` in ukemi.toml, UKEMI_JOURNAL or ukemi.configure(journal=...). Nothing was run."
         )
     effect.in_doubt = False
-    journal = journal or already_open(location) or (yield from _store(partial(open_journal, location), effect.deadline))
+    journal = (
+        journal or already_open(location) or (yield from storing(partial(open_journal, location), effect.deadline))
+    )
     assert journal is not None
     return (yield from _Performance(journal, effect).steps())
 
@@ -99,7 +101,7 @@ class _Performance:
 
     def _begin(self, attempt: Attempt) -> Steps[bool]:
         try:
-            if begun := (yield from _store(attempt.write_intent, self.effect.deadline)):
+            if begun := (yield from storing(attempt.write_intent, self.effect.deadline)):
                 self._require_time()  # the write may have had to wait
         except LimitExceeded:
             yield from self._record(attempt, attempt.withdraw)
@@ -122,7 +124,7 @@ class _Performance:
     def _record(self, attempt: Attempt, write: Callable[[], None]) -> Steps[None]:
         """What has happened cannot be undone by a journal that fails, so the call goes on and the write is owed."""
         try:
-            yield from _store(write, self.effect.deadline)
+            yield from storing(write, self.effect.deadline)
         except BaseException as fault:
             attempt.record_later(write, fault)
             if not isinstance(fault, Exception):
@@ -208,7 +210,7 @@ class _Performance:
 
     def _ask(self, function: Callable[[], T]) -> Steps[T]:
         try:
-            return (yield from _store(function, self.effect.deadline))
+            return (yield from storing(function, self.effect.deadline))
         except JournalError as fault:
             if self.effect.in_doubt:
                 self._escalate(str(fault))
@@ -236,7 +238,7 @@ class _Performance:
             raise LimitExceeded(f"{self.effect.tool} was not started: {why}.", limit="deadline")
 
 
-def _store(function: Callable[[], T], deadline: float | None) -> Steps[T]:
+def storing(function: Callable[[], T], deadline: float | None = None) -> Steps[T]:
     """Rides out a restart of the database."""
     give_up, pause = math.inf, 0.0
     while True:

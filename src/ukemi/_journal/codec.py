@@ -41,13 +41,11 @@ class Codec:
     @classmethod
     def returned_by(cls, function: Callable[..., Any]) -> Codec:
         """By the return annotation. One that names a type which cannot be found counts as none."""
-        function = inspect.unwrap(function)
-        annotation = getattr(function, "__annotations__", {}).get("return", Any)
-        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-        try:
-            return cls(typing.get_type_hints(holder, getattr(function, "__globals__", {}), {}, True)["value"])
-        except NameError:
-            return cls()
+        return cls(annotation_of(function, "return"))
+
+    @property
+    def is_typed(self) -> bool:
+        return self._adapter is not None
 
     def dump(self, value: Any, *, lenient: bool = False) -> Any:
         """With `lenient` it never raises: what is not JSON is kept as its `repr`."""
@@ -73,6 +71,17 @@ class Codec:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"][1:]))
             raise NotJson(f"{place}: {first['msg']}" if place else first["msg"]) from error
+
+
+def annotation_of(function: Callable[..., Any], name: str) -> Any:
+    """`Any` if it has none, or names a type which cannot be found."""
+    function = inspect.unwrap(function)
+    annotation = getattr(function, "__annotations__", {}).get(name, Any)
+    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+    try:
+        return typing.get_type_hints(holder, getattr(function, "__globals__", {}), {}, True)["value"]
+    except NameError:
+        return Any
 
 
 def to_json(value: Any, *, lenient: bool = False) -> Any:

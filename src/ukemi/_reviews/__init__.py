@@ -1,0 +1,1 @@
+"""Questions for people: what one says, and how it is stored. `_tasks.decisions` carries out the answers."""

@@ -1,0 +1,92 @@
+"""What a review says, and the choices that it offers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Kind = Literal["failure", "question", "approval", "unmade_call", "effect", "tokens"]
+Action = Literal["answer", "retry", "skip", "fail"]
+
+APPROVE, REJECT = "approve", "reject"
+WITHDRAW = "withdraw the approval"
+HAPPENED, NOT_HAPPENED = "it happened", "it did not happen"
+
+_RETRY = {
+    "failure": "retry, with guidance if that helps",
+    "unmade_call": "run it again, with guidance if that helps",
+    "tokens": "allow as many tokens again",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Escalation:
+    """All that a person needs in order to decide. Its text holds no secrets."""
+
+    kind: Kind
+    task: str  # such as `handle(ticket="T1")`
+    agent: str  # the function, or the backup that ran last
+    attempts: int
+    needed: str  # the question, or what to do
+    why: str  # why it has stopped
+    error: dict[str, Any] | None = None  # the last diagnosis
+    tried: tuple[str, ...] = ()
+    warning: str | None = None  # what running again would repeat
+    answers: tuple[str, ...] = ()  # none: any text answers a question
+    subject: str | None = None  # what the answer is filed under: a memo's key, an effect's id or a batch's
+    memo: dict[str, Any] | None = None  # filed with the answer
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    number: int
+    action: Action
+    label: str
+    answer: str | None = None  # with the action "answer", None asks for text
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Review:
+    id: str
+    workspace: str
+    task_id: str  # the first that was stopped
+    escalation: Escalation
+    opened_at: float
+    waiting: int  # how many tasks
+    decision: str | None = None  # an action, or "cancel" if its tasks were cancelled
+    answer: str | None = None  # or the guidance, or a note
+    decided_by: str | None = None
+    decided_at: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.decided_at is None
+
+    @property
+    def summary(self) -> str:
+        """One sentence: the cause, or the question."""
+        said = self.escalation
+        return str(said.error["root_cause"]) if said.error and said.kind in ("failure", "effect") else said.needed
+
+    @property
+    def effect_id(self) -> str | None:
+        return self.escalation.subject if self.escalation.kind == "effect" else None
+
+    @property
+    def options(self) -> list[Option]:
+        said = self.escalation
+        choices: list[tuple[Action, str, str | None]] = [("answer", answer, answer) for answer in said.answers]
+        if said.kind == "question" and not said.answers:
+            choices.append(("answer", "answer in your own words", None))
+        if said.kind in _RETRY:
+            choices.append(("retry", _RETRY[said.kind], None))
+        tasks = f"these {self.waiting} tasks" if self.waiting > 1 else "this task"
+        choices += [("skip", f"skip {tasks} and continue", None), ("fail", f"mark {tasks} as failed", None)]
+        return [Option(number, *choice) for number, choice in enumerate(choices, 1)]
+
+    def to_dict(self) -> dict[str, Any]:
+        shown = asdict(self)
+        said = shown.pop("escalation")
+        del said["subject"], said["memo"], said["answers"]
+        options = [asdict(option) for option in self.options] if self.is_open else []
+        return shown | said | {"summary": self.summary, "effect_id": self.effect_id, "options": options}

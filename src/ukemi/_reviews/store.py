@@ -1,0 +1,107 @@
+"""Opening, closing and finding reviews. `workspaces` confines a search to what a person may see; None is all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from dataclasses import asdict
+from hashlib import sha256
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, func, select
+
+from ukemi._journal.codec import canonical
+from ukemi._journal.columns import NOW
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.reviews import OPEN, reviews
+from ukemi._journal.tables.tasks import tasks
+from ukemi._reviews.review import Escalation, Review
+from ukemi.errors import AgentTickError
+
+SUBJECT = "reviews"  # a transaction that may open one names this, or runs alone
+SHORTEST_ID = 4
+
+_WAITING = select(func.count()).where(tasks.c.review_id == reviews.c.id).scalar_subquery()
+_FIELDS = ("id", "workspace", "task_id", "escalation", "opened_at", "decision", "answer", "decided_by", "decided_at")
+REVIEWS = select(*reviews.c[_FIELDS], _WAITING.label("waiting"))
+
+
+class NotFound(AgentTickError):
+    """There is no such task or review, or none that this person may see."""
+
+
+def open_review(
+    connection: Connection, workspace: str, task_id: str, escalation: Escalation, *, shared_cause: str | None
+) -> tuple[str, bool]:
+    """The one place where a review opens. Returns its id, and False if the task joins one that was open."""
+    cause = shared_cause and sha256(canonical([workspace, shared_cause]).encode()).hexdigest()[:32]
+    if cause and (found := connection.scalar(select(reviews.c.id).where(OPEN, reviews.c.shared_cause == cause))):
+        return found, False
+    review_id = os.urandom(6).hex()
+    values = {"id": review_id, "workspace": workspace, "kind": escalation.kind, "shared_cause": cause}
+    values |= {"task_id": task_id, "effect_id": escalation.subject if escalation.kind == "effect" else None}
+    connection.execute(reviews.insert().values(opened_at=NOW), values | {"escalation": asdict(escalation)})
+    return review_id, True
+
+
+def close_review(connection: Connection, review_id: str, decision: str, *, by: str, answer: str | None) -> None:
+    """The one place where a review closes."""
+    decided = {"decision": decision, "answer": answer, "decided_by": by, "decided_at": NOW}
+    connection.execute(reviews.update().where(reviews.c.id == review_id, OPEN).values(decided))
+
+
+def list_reviews(
+    journal: Journal,
+    *,
+    workspaces: Collection[str] | None = None,
+    decided: bool = False,
+    limit: int = 50,
+    offset: int = 0,
+) -> list[Review]:
+    """The open ones, oldest first; or the decided ones, newest first."""
+    query = REVIEWS.where(reviews.c.decided_at.is_not(None) if decided else OPEN, *_within(workspaces))
+    query = query.order_by(reviews.c.opened_at.desc() if decided else reviews.c.opened_at, reviews.c.id)
+    with journal.read() as connection:
+        return read_reviews(connection, query.limit(limit).offset(offset))
+
+
+def find_review(journal: Journal, review_id: str, *, workspaces: Collection[str] | None = None) -> Review:
+    """By its id, or by the start of it."""
+    query = REVIEWS.where(starts_with(reviews.c.id, review_id), *_within(workspaces))
+    with journal.read() as connection:
+        found = read_reviews(connection, query.limit(2))
+    refuse_unless_one(len(found), "review", review_id)
+    return found[0]
+
+
+def read_review(connection: Connection, review_id: str) -> Review:
+    return read_reviews(connection, REVIEWS.where(reviews.c.id == review_id))[0]
+
+
+def read_reviews(connection: Connection, query: Select[Any]) -> list[Review]:
+    """`query` is `REVIEWS`, narrowed."""
+    rows = connection.execute(query).mappings()
+    return [Review(**{**row, "escalation": _escalation(row["escalation"])}) for row in rows]
+
+
+def starts_with(column: ColumnElement[str], given: str) -> ColumnElement[bool]:
+    """Matches nothing unless `given` could be the start of an id."""
+    start = given.strip().lower()
+    if len(start) < SHORTEST_ID or start.strip("0123456789abcdef"):
+        return column == ""
+    return column.between(start, start.ljust(32, "f"))
+
+
+def refuse_unless_one(found: int, what: str, given: str) -> None:
+    if found > 1:
+        raise NotFound(f"several {what}s have an id that starts with {given.strip()}: give more of it")
+    if not found:
+        raise NotFound(f"there is no {what} {given!r:.80} in the journal")
+
+
+def _escalation(stored: dict[str, Any]) -> Escalation:
+    return Escalation(**stored | {"tried": tuple(stored["tried"]), "answers": tuple(stored["answers"])})
+
+
+def _within(workspaces: Collection[str] | None) -> list[ColumnElement[bool]]:
+    return [] if workspaces is None else [reviews.c.workspace.in_(list(workspaces))]

@@ -1,0 +1,137 @@
+"""The one operation: claim a task, run one attempt, decide, and commit if the fence still holds.
+
+Calling it early, late or twice does no harm. It returns the seconds until the task is next due, or None if the task
+is finished, gone or waiting for a person.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+
+from ukemi._calls import policies
+from ukemi._calls.drivers import drive
+from ukemi._cascade.policy import Policy
+from ukemi._cascade.steps import Call, Steps, Store
+from ukemi._diagnosis.catalogue import known
+from ukemi._effects.ledger import storing
+from ukemi._journal import processes
+from ukemi._journal.database import Journal
+from ukemi._reviews import store as reviews
+from ukemi._reviews.review import APPROVE
+from ukemi._tasks import watch
+from ukemi._tasks.changes import changing, subject
+from ukemi._tasks.conclusion import conclude
+from ukemi._tasks.definition import Definition, definitions
+from ukemi._tasks.ending import Abandoned, Claim, Ending, Memos
+from ukemi._tasks.handle import APPROVAL, is_unmade
+from ukemi._tasks.record import TaskRecord, read_memos, read_task
+from ukemi._tasks.states import RUNNING
+from ukemi._tasks.tokens import tokens_left
+from ukemi._tasks.watch import Watch
+
+# Runs the attempt that a watch is for: in this thread, in a child process. None: it was stopped, and has no ending.
+Place = Callable[[Definition, Watch], Ending | Awaitable[Ending | None] | None]
+
+LOOK_AGAIN_S = 1.0  # at a task that runs elsewhere
+NO_FUNCTION_S = 30.0  # at one whose function another worker, or the next deploy, may have
+
+_log = logging.getLogger("ukemi")
+
+
+def advance(journal: Journal, task_id: str, place: Place) -> float | None:
+    """Blocks for as long as the attempt runs. Raises `JournalError` if the journal stays away."""
+    return drive(advancing(journal, task_id, place))
+
+
+def advancing(
+    journal: Journal, task_id: str, place: Place, definition: Definition | None = None
+) -> Steps[float | None]:
+    """Without a `definition`, the task's name says which function it is."""
+    claim = yield from storing(partial(_claim, journal, task_id, definition))
+    if not isinstance(claim, Claim):
+        return claim
+    commit = partial(_commit, journal, claim)
+    watched = Watch(journal, claim, commit)
+    with watch.watching(watched):
+        try:
+            ending = yield Call(partial(place, definition or definitions[claim.task.name], watched))
+        except Abandoned:
+            ending = None
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield Store(partial(commit, Ending(cut="interrupt")))
+            raise
+        return (yield from storing(partial(commit, ending or Ending(cut="interrupt"))))
+
+
+def is_lost(journal: Journal, task: TaskRecord) -> bool:
+    """Whether a running task's attempt may be taken over."""
+    if watch.is_running_here(task.id, task.fence):
+        return False
+    return not task.delay or bool(task.process and journal.is_gone(task.process))
+
+
+@cache
+def say_missing(name: str) -> None:
+    _log.warning("ukemi: tasks of %s are due, but no such function is loaded here. They are kept.", name)
+
+
+def _claim(journal: Journal, task_id: str, given: Definition | None) -> Claim | float | None:
+    with journal.read() as connection:
+        task = read_task(connection, task_id)
+    if task is None or task.delay is None:
+        return None
+    if (definition := given or definitions.get(task.name)) is None:
+        say_missing(task.name)
+        return max(task.delay, NO_FUNCTION_S)
+    policy = policies.for_task(task.workspace, task.type, definition.recipe.policy)
+    if task.state == RUNNING:
+        return _take_over(journal, task, policy) if is_lost(journal, task) else LOOK_AGAIN_S
+    if task.delay:
+        return task.delay
+    with changing(journal, subject(task_id), *([reviews.SUBJECT] if task.batch_id else []), durable=False) as changes:
+        seen, task = task, read_task(changes.connection, task_id, lock=True)
+        if task is None or task.fence != seen.fence:
+            return 0.0
+        left = tokens_left(changes.connection, task.batch_id) if task.batch_id else None
+        is_parked = left is not None and left <= 0
+        started = {"process": journal.process, "attempts": task.attempts + (not is_parked), "unsafe": None}
+        changes.move([task], "start", started | {"resumed": False}, delay=watch.LEASE_S)
+        if is_parked:
+            found = known("AGENT.LIMIT.TOKENS", "The batch's token limit was used up before this task could start.")
+            return conclude(changes, task, policy, Ending(error=found), None)
+        memos = read_memos(changes.connection, task_id) if seen.attempts else {}
+    return Claim(task, policy, memos, _hint(task, memos), seen.resumed, left)
+
+
+def _take_over(journal: Journal, seen: TaskRecord, policy: Policy) -> float | None:
+    with changing(journal, subject(seen.id), reviews.SUBJECT) as changes:
+        task = read_task(changes.connection, seen.id, lock=True)
+        if task is None or (task.fence, task.due_at) != (seen.fence, seen.due_at):
+            return 0.0
+        who = processes.describe(task.process) if task.process else "its process"
+        found = known("TASK.CYCLE.WORKER_KILLED", f"The attempt was lost: {who} died or stopped answering.")
+        hint = _hint(task, read_memos(changes.connection, task.id))
+        return conclude(changes, task, policy, Ending(error=found, cut="crash"), hint)
+
+
+def _commit(journal: Journal, claim: Claim, ending: Ending) -> float | None:
+    may_share = [reviews.SUBJECT] if ending.error or ending.effect_ids else []
+    with changing(journal, subject(claim.task.id), *may_share) as changes:
+        task = read_task(changes.connection, claim.task.id, lock=True)
+        if task is None or task.fence != claim.task.fence:
+            return task and (LOOK_AGAIN_S if task.state == RUNNING else task.delay)
+        return conclude(changes, task, claim.policy, ending, claim.hint)
+
+
+def _hint(task: TaskRecord, memos: Memos) -> str | None:
+    lines = [task.guidance, task.hint]
+    for memo in (memo for key, memo in memos.items() if key.startswith(APPROVAL)):
+        if is_unmade(memo):
+            lines.append(f"A person has approved the call {memo['call']}. Make it with exactly these arguments.")
+        elif memo["answer"] != APPROVE:
+            lines.append(f"A person has rejected the call {memo['call']}. Do not make it.")
+    return "\n".join(filter(None, lines)) or None

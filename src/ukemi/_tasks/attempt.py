@@ -1,0 +1,175 @@
+"""One attempt of a task's body, through agent recovery, and an honest account of how it ended."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ukemi._calls import follower
+from ukemi._calls.agent.dispatch import Dispatch
+from ukemi._calls.diagnose import diagnose
+from ukemi._calls.explain import chain
+from ukemi._calls.frames import Bounds, Frame, Setback, bounds_here, running
+from ukemi._calls.loop import recovering
+from ukemi._calls.run import Run
+from ukemi._calls.work import Failure
+from ukemi._cascade.partial import Partial
+from ukemi._cascade.report import ReportEntry
+from ukemi._cascade.steps import Steps, Store
+from ukemi._diagnosis.catalogue import known
+from ukemi._diagnosis.redact import redact
+from ukemi._effects.attempt import describe
+from ukemi._journal.codec import NotJson
+from ukemi._journal.database import Journal
+from ukemi._reviews.review import WITHDRAW
+from ukemi._tasks.definition import Definition
+from ukemi._tasks.ending import Claim, Ending, Question
+from ukemi._tasks.handle import Handle, Pulse, Rejected, enclosing_step
+from ukemi._tasks.inside import LONGEST_QUESTION, MOST_OPTIONS
+from ukemi._tasks.tokens import BatchBudget
+from ukemi._tasks.values import BadArguments
+from ukemi._tasks.verdict import REJECTED
+from ukemi.errors import CheckFailed, EscalateError, OutcomeUnknown, RetryableError
+
+MOST_TRIED = 20
+LONGEST_HINT = 4000
+
+
+class Attempt:
+    """It runs wherever its place has put it. `error` is what the body raised, for a caller in the same process."""
+
+    error: BaseException | None = None
+
+    def __init__(self, journal: Journal, definition: Definition, claim: Claim, pulse: Pulse) -> None:
+        self._definition, self._claim, self._task = definition, claim, claim.task
+        self._handle = Handle(journal, claim, pulse)
+        self._budget = None
+        if claim.task.batch_id and claim.tokens_left is not None:
+            self._budget = BatchBudget(journal, claim.task.batch_id, claim.tokens_left)
+
+    def steps(self) -> Steps[Ending]:
+        try:
+            bound = self._definition.values.load_arguments(self._task.arguments)
+        except BadArguments as error:
+            found = known("AGENT.PROCESS.CONFIG", f"The task is kept, but {error}.")
+            return Ending(error=replace(found, action="Deploy code that takes these arguments, then retry."))
+        if self._claim.follows_decision:
+            yield Store(follower.catch_up)  # the person may have lifted a bench
+        body = _Body(self._definition.recipe, bound.args, bound.kwargs)
+        body.opening_hint, body.first_number = self._claim.hint, self._task.attempts
+        root = Frame(running.get(), self._bounds())
+        root.is_conversation, root.on_unsafe = True, self._handle.starts_unsafe
+        root.idempotency_key = self._handle.idempotency_key
+        frame, place = running.set(root), enclosing_step.set("")
+        self._handle.progress()
+        try:
+            ending = self._returned((yield from recovering(body)), root)
+        except Exception as error:
+            self.error = error
+            ending = _signalled(error) if body.ending is None else body.ending
+        finally:
+            with suppress(ValueError):  # an abandoned coroutine is closed from another context
+                running.reset(frame)
+                enclosing_step.reset(place)
+        if self._budget is not None:
+            yield Store(self._budget.report)
+        return self._in_full(ending, root)
+
+    def _bounds(self) -> Bounds:
+        around = bounds_here()
+        budgets = (*around.budgets, self._budget) if self._budget else around.budgets
+        return around.but(workspace=self._task.workspace, task=self._handle, policy=self._claim.policy, budgets=budgets)
+
+    def _returned(self, value: Any, root: Frame) -> Ending:
+        """A function that returns has not succeeded for that alone."""
+        swallowed = root.last_model_setback
+        if swallowed and self._definition.recipe.check is None and not isinstance(value, Partial):
+            self.error = swallowed.error
+            return _of_setback(swallowed)
+        try:
+            result = self._definition.values.dump_result(value)
+        except NotJson as error:
+            return internal_error(f"What {self._definition.recipe.name} returned cannot be stored: {error}")
+        for key, memo in self._handle.unmade_calls().items():
+            found = known("AGENT.OUTPUT.CHECK_FAILED", f"The task ended without the approved call {memo['call']}.")
+            return Ending(error=found, question=Question("unmade_call", found.root_cause, (WITHDRAW,), key))
+        return Ending(result=result)
+
+    def _in_full(self, ending: Ending, root: Frame) -> Ending:
+        raised = [link for error in (self.error, *(block.error for block in root.blocks)) for link in chain(error)]
+        asked = (each for each in raised if isinstance(each, EscalateError) and not isinstance(each, OutcomeUnknown))
+        if question := self._handle.question or next(map(_question, asked), None):
+            ending = replace(ending, error=known("AGENT.DECLARED.NEEDS_DECISION", question.needed), question=question)
+        elif ending.error and any(isinstance(each, Rejected) for each in chain(self.error)):
+            ending = replace(ending, error=replace(ending.error, evidence=REJECTED))
+        return replace(
+            ending,
+            tried=tuple(filter(None, map(_what_was_tried, root.entries)))[-MOST_TRIED:],
+            effect_ids=tuple(dict.fromkeys(each.effect_id for each in raised if isinstance(each, OutcomeUnknown))),
+            memos=dict(self._handle.used),
+        )
+
+
+class _Body(Dispatch):
+    retries = False  # the task comes back later instead
+    first_number = 1
+    ending: Ending | None = None  # once it has given up
+
+    def prepare(self, run: Run, frame: Frame) -> None:
+        super().prepare(run, frame)
+        frame.number = self.first_number + run.number - 1
+
+    def remedies(self, run: Run, failure: Failure) -> Collection[str]:
+        """A hint is the task's own retry, unless a check or a backup is waiting on the answer."""
+        offered = super().remedies(run, failure)
+        at_once = isinstance(failure.error, CheckFailed) or self.recipe.fallbacks
+        return offered if at_once else [remedy for remedy in offered if remedy != "reask"]
+
+    def give_up(self, run: Run, failure: Failure) -> Any:
+        assert run.setback is not None
+        found, error = failure.found, failure.error
+        inner = (each for each in reversed(run.frame.setbacks if run.frame else ()) if each.diagnosis == found)
+        behind = next(inner, None)
+        declared = isinstance(error, RetryableError)
+        self.ending = replace(
+            _of_setback(behind) if behind else Ending(error=found, sent=failure.sent),
+            hint=redact(str(error.hint))[:LONGEST_HINT] if isinstance(error, RetryableError) and error.hint else None,
+            spent=frozenset(step.remedy for step in run.past) if declared else run.setback.spent,
+            unsafe=failure.unsafe,
+            agent=run.lane.name if run.target else None,
+        )
+        return super().give_up(run, failure)
+
+
+def internal_error(what: str) -> Ending:
+    return Ending(error=known("TASK.CYCLE.INTERNAL_ERROR", f"{what.rstrip('.')}."))
+
+
+def _signalled(error: Exception) -> Ending:
+    """Every layer has let it pass, and nothing around a task could act on it."""
+    if any("Guardrail" in type(link).__name__ for link in chain(error)) or diagnose(error).cause == "policy":
+        return Ending(error=known("TASK.CYCLE.INPUT_BLOCKED", f"A guardrail stopped the task: {describe(error)}"))
+    return internal_error(f"Nothing in the task handled {describe(error)}")
+
+
+def _of_setback(setback: Setback) -> Ending:
+    entries = setback.report.attempts if setback.report else []
+    source = (entries[-1].target or entries[-1].call) if entries else None
+    return Ending(error=setback.diagnosis, spent=setback.spent, sent=setback.sent, source=source)
+
+
+def _question(error: EscalateError) -> Question:
+    options = tuple(redact(str(option))[:LONGEST_QUESTION] for option in error.options[:MOST_OPTIONS])
+    return Question("question", redact(str(error.question))[:LONGEST_QUESTION], options)
+
+
+def _what_was_tried(entry: ReportEntry) -> str | None:
+    where = entry.call + (f" on {entry.target}" if entry.target not in ("", entry.call) else "")
+    if entry.diagnosis is None:
+        return f"{where}: {entry.change}" if entry.result == "repaired" else None
+    if entry.next_step == "escalate":
+        return None
+    step = entry.change or (f"retried after {entry.delay_s:.1f} s" if entry.delay_s else "retried")
+    return f"{where}: {entry.diagnosis.error_code}, so {step}"[:500]

@@ -1,0 +1,188 @@
+"""`map`: one task for each item, run here, some at a time."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from sqlalchemy import select
+
+from ukemi import _clock
+from ukemi._calls.drivers import drive
+from ukemi._calls.frames import bounds_here
+from ukemi._journal.columns import upsert
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.tasks import batches, tasks
+from ukemi._tasks import places
+from ukemi._tasks.advance import Place, advancing
+from ukemi._tasks.changes import changing
+from ukemi._tasks.decisions import resume_settled
+from ukemi._tasks.definition import Definition
+from ukemi._tasks.direct import LONGEST_SLEEP_S
+from ukemi._tasks.ending import Ending
+from ukemi._tasks.outcome import Outcome
+from ukemi._tasks.progress import progress_bar, summary
+from ukemi._tasks.record import TaskRecord
+from ukemi._tasks.submission import Draft, chunks, draft, outcome_of, read_by_ids, store, task_journal
+from ukemi._tasks.values import BadArguments
+from ukemi._tasks.verdict import MOST_CRASHES
+from ukemi._tasks.watch import Watch
+from ukemi.errors import JournalError
+
+MOST_AT_ONCE = 1000
+
+
+class Batch:
+    def __init__(self, definition: Definition, items: Iterable[Any], concurrency: int, tokens: int | None) -> None:
+        if isinstance(items, str | bytes | Mapping):
+            raise TypeError(f"map takes a list of items, each the one argument of a task, not a {type(items).__name__}")
+        if type(concurrency) is not int or not 1 <= concurrency <= MOST_AT_ONCE:
+            raise ValueError(f"concurrency must be a whole number from 1 to {MOST_AT_ONCE}, not {concurrency!r:.80}")
+        if tokens is not None and (type(tokens) is not int or not 1 <= tokens < 2**62):
+            raise ValueError(f"tokens must be a whole number above 0, not {tokens!r:.80}")
+        self._definition, self._items, self._concurrency, self._tokens = definition, list(items), concurrency, tokens
+        self._place: Place = places.in_a_thread
+        self._bounds = bounds_here()
+        self._watches: set[Watch] = set()
+        self._ran: set[str] = set()
+        self._done: SimpleQueue[tuple[int, Future[float | None]] | None] = SimpleQueue()  # None says to stop
+        self._stopping = False
+
+    def run(self) -> list[Outcome]:
+        drafts = [self._draft(position, item) for position, item in enumerate(self._items)]
+        if not drafts:
+            return []
+        journal, ids = task_journal(), list(dict.fromkeys(each.id for each in drafts))
+        reused = self._store(journal, drafts)
+        resume_settled(journal)
+        found = _read(journal, ids)
+        # Again, since a person may have answered a review while the rest ran.
+        while going := [task for task in found.values() if task.delay is not None]:
+            # If one of those that died together is the killer, only running them alone shows which.
+            suspects = [task.id for task in going if task.crashes + (task.state == "running") >= MOST_CRASHES - 1]
+            in_time = self._see_through(journal, suspects or [task.id for task in going], len(ids), bool(suspects))
+            found = _read(journal, ids)
+            if not in_time:
+                break
+        outcomes = [
+            outcome_of(self._definition, found[each.id], item, reused=each.id in reused)
+            for each, item in zip(drafts, self._items, strict=True)
+        ]
+        states = Counter(task.state for task in found.values())
+        reviews = {task.review_id for task in found.values() if task.review_id}
+        if sys.stderr is not None and not self._stopping:
+            print(summary(self._definition.recipe.name, states, len(reused), len(self._ran), reviews), file=sys.stderr)
+        return outcomes
+
+    async def run_beside_loop(self) -> list[Outcome]:
+        """The bookkeeping has threads of its own, and the attempts run on the caller's loop."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        self._place = partial(places.on_another_loop, loop)
+        own = ThreadPoolExecutor(1, "ukemi-batch")
+        running = loop.run_in_executor(own, copy_context().run, self.run)
+        own.shutdown(wait=False)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            self._stopping = True
+            self._done.put(None)
+            await asyncio.wait([running])
+            raise
+
+    def _draft(self, position: int, item: Any) -> Draft:
+        try:
+            return draft(self._definition, (item,), {})
+        except BadArguments as error:
+            raise BadArguments(
+                f"item {position}: {error}. No task of this batch was stored.".replace(".. ", ". ")
+            ) from None
+
+    def _store(self, journal: Journal, drafts: Sequence[Draft]) -> set[str]:
+        batch_id = None if self._tokens is None else self._limit_tokens(journal, drafts)
+        reused: set[str] = set()
+        for chunk in chunks(drafts):
+            with changing(journal) as changes:
+                reused |= store(changes, self._definition, chunk, batch_id)
+        return reused
+
+    def _limit_tokens(self, journal: Journal, drafts: Sequence[Draft]) -> str:
+        """A script that is run again carries on with what its unfinished tasks had left."""
+        unfinished = select(tasks.c.batch_id).where(tasks.c.batch_id.is_not(None), tasks.c.finished_at.is_(None))
+        with journal.read() as connection:
+            queries = (unfinished.where(tasks.c.id.in_([each.id for each in chunk])) for chunk in chunks(drafts))
+            batch_id: str = next(filter(None, map(connection.scalar, queries)), os.urandom(16).hex())
+        with journal.write() as connection:
+            insert = upsert(connection, batches).values(id=batch_id, allowance=self._tokens, used=0)
+            connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_={"allowance": self._tokens}))
+        return batch_id
+
+    def _see_through(self, journal: Journal, ids: Sequence[str], total: int, alone: bool) -> bool:
+        """False if it had to stop first."""
+        due = [(0.0, position) for position in range(len(ids))]  # a heap
+        busy, most = 0, 1 if alone else self._concurrency
+        with ThreadPoolExecutor(most, "ukemi-batch") as pool, progress_bar(self._definition.recipe.name, total) as show:
+            try:
+                while (due or busy) and not self._stopping:
+                    show(total - len(due) - busy)
+                    wait = due[0][0] - _clock.active.now() if due and busy < most else LONGEST_SLEEP_S
+                    if (left := self._bounds.time_left()) is not None and not busy and left <= max(wait, 0):
+                        return False
+                    if wait <= 0 and (left is None or left > 0):
+                        self._start(pool, journal, ids, heapq.heappop(due)[1])
+                        busy += 1
+                    elif done := self._next_done(wait if wait > 0 else LONGEST_SLEEP_S, idle=not busy):
+                        busy -= 1
+                        if (delay := done[1].result()) is not None:
+                            heapq.heappush(due, (_clock.active.now() + min(delay, LONGEST_SLEEP_S), done[0]))
+                return not self._stopping
+            finally:
+                if busy:
+                    self._interrupt()
+
+    def _start(self, pool: ThreadPoolExecutor, journal: Journal, ids: Sequence[str], position: int) -> None:
+        steps = advancing(journal, ids[position], self._attempt, self._definition)
+        pool.submit(copy_context().run, drive, steps).add_done_callback(lambda done: self._done.put((position, done)))
+
+    def _next_done(self, seconds: float, *, idle: bool) -> tuple[int, Future[float | None]] | None:
+        if self._bounds.task is not None:
+            self._bounds.task.progress(seconds)  # these tasks have watchdogs of their own
+        if idle and type(_clock.active) is not _clock.Clock:
+            _clock.active.sleep(seconds)  # a test's clock skips it
+            return None
+        try:
+            return self._done.get(timeout=seconds)
+        except Empty:
+            return None
+
+    def _attempt(self, definition: Definition, watch: Watch) -> Any:
+        self._watches.add(watch)
+        try:
+            if self._stopping:
+                return None
+            self._ran.add(watch.claim.task.id)
+            return self._place(definition, watch)
+        finally:
+            self._watches.discard(watch)
+
+    def _interrupt(self) -> None:
+        self._stopping = True
+        for watch in list(self._watches):
+            with suppress(JournalError):
+                watch.abandon(Ending(cut="interrupt"))
+
+
+def _read(journal: Journal, ids: Sequence[str]) -> dict[str, TaskRecord]:
+    with journal.read() as connection:
+        found = {task.id: task for chunk in chunks(ids) for task in read_by_ids(connection, chunk)}
+    return {task_id: found[task_id] for task_id in ids}

@@ -1,0 +1,135 @@
+"""The one place where a task is made, and the one where it changes state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from ukemi._cascade.events import Event
+from ukemi._diagnosis.redact import redact
+from ukemi._journal.columns import NOW, upsert
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.tasks import task_history, task_memos, tasks
+from ukemi._observe import bus
+from ukemi._tasks import engine, states
+from ukemi._tasks.record import SHORT_ID, TaskRecord
+from ukemi._tasks.schedule import next_tick
+
+UNTRIED = {"attempts": 0, "failures": 0, "crashes": 0, "resumed": False}
+UNTRIED |= dict.fromkeys(("unsafe", "guidance", "hint", "result", "error"))  # type: ignore[arg-type]
+
+_NOW = select(NOW)
+_INSERT = tasks.insert()
+_UPDATE = tasks.update().where(tasks.c.id == bindparam("wanted"))
+_REMEMBER = task_history.insert()
+
+
+class Changes:
+    """One transaction's changes to tasks. Read a task with `lock=True` before moving it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.due: list[str] = []  # for the engine
+        self.events: list[Event] = []
+
+    def now(self) -> float:
+        return float(self.connection.execute(_NOW).scalar_one())
+
+    def create(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Each row has the columns of `tasks` up to `created_at`, which is when it is due."""
+        fresh = UNTRIED | {"state": states.QUEUED, "fence": 0}
+        timed = [{**fresh, **row, "due_at": row["created_at"], "changed_at": row["created_at"]} for row in rows]
+        if timed:
+            self.connection.execute(_INSERT, timed)
+
+    def move(
+        self,
+        moved: Sequence[TaskRecord],
+        change: str,
+        values: Mapping[str, Any] | None = None,
+        *,
+        delay: float = 0.0,
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Change tasks, and their records with them. `details` are a `Moment`'s; without them the timeline is spared."""
+        if not moved:
+            return
+        updates, moments = [], []
+        for task in moved:
+            state = states.after(task.state, change)
+            update = {
+                "state": state,
+                "changed_at": task.now,
+                "due_at": task.now + delay if state in states.ACTIVE else None,
+                "finished_at": task.now if state in states.FINISHED else None,
+                "fence": task.fence + 1,
+                "process": None,
+                "review_id": None,
+                **(values or {}),
+            }
+            for name, value in update.items():
+                setattr(task, name, value)
+            updates.append(update | {"wanted": task.id})
+            moments.append({"task_id": task.id, "at": task.now, "state": state, "attempt": task.attempts})
+        self.connection.execute(_UPDATE, updates)
+        if details is not None:
+            stated = {name: value for name, value in details.items() if value not in (None, [])}
+            self.connection.execute(_REMEMBER, [moment | {"change": change, "details": stated} for moment in moments])
+        for task in moved:
+            if task.state == states.QUEUED and states.CHANGES[change].by_person:
+                self.due.append(task.id)
+            if task.every and task.state in states.FINISHED and task.state != states.CANCELLED:
+                self.schedule(task.workspace, task.name, task.type, task.every, last=task.created_at)
+
+    def schedule(self, workspace: str, name: str, task_type: str, every: str, *, last: float | None) -> None:
+        """Make the next tick. There is only ever one, so ticks neither overlap nor pile up."""
+        row = {"id": os.urandom(16).hex(), "workspace": workspace, "name": name, "type": task_type, "every": every}
+        self.create([row | {"arguments": {}, "generation": 1, "created_at": next_tick(every, last, self.now())}])
+        self.due.append(row["id"])
+
+    def tell(self, task: TaskRecord, name: str, message: str, *, tier: int | None = None, **data: Any) -> None:
+        """An event, for when the transaction has been committed."""
+        self.events.append(
+            Event(
+                name=name,
+                at=task.now,
+                run_id=task.id,
+                message=redact(f"task {task.id[:SHORT_ID]} {task.title}: {message}"),
+                call=task.name,
+                workspace=task.workspace,
+                task_id=task.id,
+                target=task.type,
+                attempt=task.attempts,
+                error_code=data.pop("error_code", None) or (task.error or {}).get("error_code"),
+                tier=tier,
+                data={"layer": "task"} | data,
+            )
+        )
+
+
+@contextmanager
+def changing(journal: Journal, *subjects: str, durable: bool = True) -> Iterator[Changes]:
+    with journal.write(*subjects, durable=durable) as connection:
+        changes = Changes(connection)
+        yield changes
+    for event in changes.events:
+        bus.emit(event)
+    if changes.due:
+        engine.tell_due(journal, changes.due)
+
+
+def subject(task_id: str) -> str:
+    return f"task:{task_id}"
+
+
+def write_memos(connection: Connection, task_id: str, memos: Mapping[str, Mapping[str, Any]]) -> None:
+    if memos:
+        insert = upsert(connection, task_memos)
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=["task_id", "key"], set_={"memo": insert.excluded.memo}),
+            [{"task_id": task_id, "key": key, "memo": memo} for key, memo in memos.items()],
+        )

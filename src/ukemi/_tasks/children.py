@@ -1,0 +1,199 @@
+"""A place for attempts that can be ended: child processes, each used for one attempt after another.
+
+The worker holds the lease and the watchdog, so an attempt that never lets go of the interpreter is seen too.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any, Self
+
+from ukemi import _clock
+from ukemi._calls import follower
+from ukemi._calls.drivers import adrive, drive
+from ukemi._diagnosis.catalogue import known
+from ukemi._effects.attempt import describe
+from ukemi._journal.database import Journal
+from ukemi._observe import recorder
+from ukemi._tasks.attempt import Attempt, internal_error
+from ukemi._tasks.definition import Definition, definitions
+from ukemi._tasks.ending import Abandoned, Claim, Ending
+from ukemi._tasks.loading import load
+from ukemi._tasks.submission import task_journal
+from ukemi._tasks.watch import Watch
+
+START_S = 300.0  # for a new child's imports, which the watchdog does not count
+_EXIT_S = 5.0
+_TICK_S = 0.1
+_SET_PARENT_DEATH_SIGNAL = 1
+
+_processes = multiprocessing.get_context("spawn")
+
+
+class Children:
+    """A `Place`, for any number of threads at once. It starts as many children as are in use together."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._modules = list(modules)
+        self._idle: list[_Child] = []
+        self._busy: set[Watch] = set()
+        self._parent = ThreadPoolExecutor(1, "ukemi-parent")  # a child dies with the thread that started it
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in self._idle:
+            child.pipe.close()
+        for child in self._idle:
+            child.end(patience=_EXIT_S)
+        self._parent.shutdown()
+
+    def __call__(self, definition: Definition, watch: Watch) -> Ending | None:
+        self._busy.add(watch)
+        try:
+            child = self._child()
+            with watch.stopped_by(child.kill):
+                ending = child.attempt(watch)
+        finally:
+            self._busy.discard(watch)
+        if ending is not None and watch.lost_at is None:
+            self._idle.append(child)
+            return ending
+        status = child.end(patience=0 if watch.lost_at is not None else 1)
+        how = f"was killed by {signal.Signals(-status).name}" if -status in list(signal.Signals) else None
+        found = known("TASK.CYCLE.WORKER_KILLED", f"The attempt's process {how or f'exited with status {status}'}.")
+        return ending or Ending(error=found, cut="crash")
+
+    def interrupt(self) -> None:
+        """End the attempts that are running, and put their tasks back."""
+        for watch in list(self._busy):
+            watch.abandon(Ending(cut="interrupt"))
+
+    def _child(self) -> _Child:
+        with suppress(IndexError):
+            while not (child := self._idle.pop()).process.is_alive():
+                child.end(patience=0)
+            return child
+        return self._parent.submit(_Child, self._modules).result()
+
+
+class _Pulse:
+    """An attempt's signs of life, in memory that parent and child share."""
+
+    def __init__(self) -> None:
+        self._shared = _processes.RawArray("d", 2)
+
+    @property
+    def alive_until(self) -> float:
+        return float(self._shared[0])
+
+    @alive_until.setter
+    def alive_until(self, moment: float) -> None:
+        self._shared[0] = moment
+
+    @property
+    def lost_at(self) -> float | None:
+        return float(self._shared[1]) or None
+
+    @lost_at.setter
+    def lost_at(self, moment: float | None) -> None:
+        self._shared[1] = moment or 0.0
+
+
+class _Child:
+    def __init__(self, modules: list[str]) -> None:
+        self._pulse, self._is_new = _Pulse(), True
+        self.pipe, theirs = _processes.Pipe()
+        self.process = _processes.Process(target=_serve, args=(theirs, self._pulse, modules), name="ukemi-attempts")
+        self.process.start()
+        theirs.close()
+
+    def attempt(self, watch: Watch) -> Ending | None:
+        """None if the process has ended."""
+        watch.alive_until = self._pulse.alive_until = _clock.active.now() + START_S * self._is_new
+        self._is_new = False
+        with suppress(EOFError, OSError):
+            self.pipe.send(watch.claim)
+            # A process that the attempt has forked may keep the pipe open, so its end proves nothing.
+            while not self.pipe.poll(_TICK_S):
+                watch.alive_until, self._pulse.lost_at = self._pulse.alive_until, watch.lost_at
+                if not self.process.is_alive() and not self.pipe.poll():
+                    return None
+            return self.pipe.recv()  # type: ignore[no-any-return]
+        return None
+
+    def kill(self) -> None:
+        """With whatever it has started."""
+        if self.process.pid and hasattr(os, "killpg"):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.kill()
+
+    def end(self, *, patience: float) -> int:
+        self.pipe.close()
+        wait([self.process.sentinel], patience)
+        self.kill()
+        self.process.join()
+        return self.process.exitcode or 0
+
+
+def _serve(pipe: Connection[Any, Any], pulse: _Pulse, modules: list[str]) -> None:
+    _answer_only_to_parent()
+    load(modules)
+    journal, runner = task_journal(), None
+    follower.share()
+    with suppress(EOFError, BrokenPipeError, ConnectionResetError):
+        while True:
+            claim: Claim = pipe.recv()
+            definition = definitions.get(claim.task.name)
+            if runner is None and definition is not None and definition.recipe.is_async:
+                import asyncio
+
+                runner = asyncio.Runner()  # one loop for all attempts: a module's async clients stay bound to it
+            ending = _attempt(journal, definition, claim, pulse, runner)
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+            pipe.send(ending)
+    recorder.flush()
+
+
+def _attempt(journal: Journal, definition: Definition | None, claim: Claim, pulse: _Pulse, runner: Any) -> Ending:
+    if definition is None:
+        return internal_error(f"{claim.task.name} is gone from code that has changed since the worker started")
+    try:
+        steps = Attempt(journal, definition, claim, pulse).steps()
+        return runner.run(adrive(steps)) if definition.recipe.is_async else drive(steps)  # type: ignore[no-any-return]
+    except Abandoned:
+        return Ending(cut="interrupt")
+    except SystemExit as error:
+        return Ending(error=known("AGENT.PROCESS.NO_FINAL_ANSWER", f"The task ended with {describe(error)}."))
+    except BaseException as error:
+        return internal_error(f"Nothing in the task handled {describe(error)}")
+
+
+def _answer_only_to_parent() -> None:
+    """A signal to the worker's whole group or service is the worker's to act on; and no child outlives it."""
+    if hasattr(os, "setsid"):
+        os.setsid()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # not SIG_IGN, which the programs that a task runs would inherit
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+    def exit_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, name="ukemi-orphan", daemon=True).start()

@@ -1,0 +1,204 @@
+"""What people decide about tasks and reviews. Of two at once, one wins, and the other gets `NotAllowed`.
+
+`workspaces` confines an operation to what the person may see; None is all.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import select
+
+from ukemi._diagnosis.redact import redact
+from ukemi._effects.entry import DONE, Entry
+from ukemi._effects.operations import find_effect, settle_effect
+from ukemi._journal import targets
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.effects import effects
+from ukemi._journal.tables.reviews import OPEN_ABOUT_AN_EFFECT, reviews
+from ukemi._journal.tables.tasks import LIVE_TICK, task_memos, tasks
+from ukemi._reviews.review import HAPPENED, NOT_HAPPENED, Action, Review
+from ukemi._reviews.store import close_review, find_review, read_review
+from ukemi._tasks import states
+from ukemi._tasks.changes import Changes, changing, write_memos
+from ukemi._tasks.operations import find_task
+from ukemi._tasks.record import TASKS, TaskRecord, read_task, read_tasks
+from ukemi._tasks.states import NotAllowed
+from ukemi._tasks.tokens import grant_again
+from ukemi.errors import AgentTickError
+
+LONGEST_TEXT = 10_000
+_AT_ONCE = 1000
+
+
+class BadAnswer(AgentTickError, ValueError):
+    """The review cannot be answered in this way. It stays open."""
+
+
+def decide_review(
+    journal: Journal,
+    review_id: str,
+    action: Action,
+    *,
+    by: str,
+    text: str | None = None,
+    workspaces: Collection[str] | None = None,
+) -> Review:
+    """`text` is the answer (or its option's number), the guidance for a retry, or a note on a skip or a fail.
+
+    The result's `waiting` is how many tasks the decision has reached.
+    """
+    review, text = find_review(journal, review_id, workspaces=workspaces), _checked(text)
+    _refuse_if_decided(review)
+    if action == "answer":
+        text = _chosen(review, text)
+        if review.effect_id and not find_effect(journal, review.effect_id).is_settled:
+            settle_effect(journal, review.effect_id, happened=text == HAPPENED, by=by)
+        elif review.effect_id and text != (settled := _standing(find_effect(journal, review.effect_id))):
+            raise NotAllowed(f"the effect is already settled: {settled}. Give that answer to go on.")
+    return _decide(journal, review.id, action, by, text)
+
+
+def settle_and_resume(journal: Journal, effect_id: str, **settling: Any) -> tuple[Entry, int]:
+    """`settle_effect`, with its options. Also returns how many of the tasks that waited on it can now go on."""
+    entry = settle_effect(journal, effect_id, **settling)
+    return entry, resume_settled(journal, effect_id=entry.id)
+
+
+def resume_settled(journal: Journal, *, effect_id: str | None = None, task_id: str | None = None) -> int:
+    """Answer the reviews whose effect has been settled in some other way, unless a new attempt would repeat a tool."""
+    is_settled = select(effects.c.id).where(effects.c.id == reviews.c.effect_id, effects.c.settled_at.is_not(None))
+    query = select(reviews.c.id, reviews.c.effect_id).where(OPEN_ABOUT_AN_EFFECT, is_settled.exists())
+    query = query.where(reviews.c.shared_cause.is_not(None))
+    if effect_id:
+        query = query.where(reviews.c.effect_id == effect_id)
+    if task_id:
+        query = query.where(reviews.c.id == select(tasks.c.review_id).where(tasks.c.id == task_id).scalar_subquery())
+    with journal.read() as connection:
+        found = connection.execute(query).all()
+    resumed = 0
+    for row in found:
+        entry = find_effect(journal, row.effect_id)
+        with suppress(NotAllowed):
+            resumed += _decide(journal, row.id, "answer", entry.witness, _standing(entry)).waiting
+    return resumed
+
+
+def retry_task(
+    journal: Journal,
+    task_id: str,
+    *,
+    by: str,
+    guidance: str | None = None,
+    in_review: bool = True,
+    workspaces: Collection[str] | None = None,
+) -> TaskRecord:
+    """Grant one task new attempts. Without `in_review`, one that waits on a review is refused."""
+    seen, guidance = find_task(journal, task_id, workspaces=workspaces), _checked(guidance)
+    with changing(journal) as changes:
+        task = read_task(changes.connection, seen.id, lock=True) or seen
+        if task.review_id and not in_review:
+            raise NotAllowed(f"this task waits on review {task.review_id}, which a reviewer has to answer")
+        later = select(tasks.c.id).where(LIVE_TICK, tasks.c.workspace == task.workspace, tasks.c.name == task.name)
+        if task.every and task.finished_at is not None and changes.connection.scalar(later):
+            raise NotAllowed("a later tick of this schedule has taken this one's place")
+        _move_one(changes, task, "retry", by, guidance)
+    return task
+
+
+def cancel_task(journal: Journal, task_id: str, *, by: str, workspaces: Collection[str] | None = None) -> TaskRecord:
+    """An attempt that is running can start no more effects, and is stopped within seconds."""
+    seen = find_task(journal, task_id, workspaces=workspaces)
+    with changing(journal) as changes:
+        task = read_task(changes.connection, seen.id, lock=True) or seen
+        _move_one(changes, task, "cancel", by, None)
+    return task
+
+
+def _decide(journal: Journal, review_id: str, action: Action, by: str, text: str | None) -> Review:
+    with changing(journal) as changes:
+        review = read_review(changes.connection, review_id)
+        _refuse_if_decided(review)
+        said, guidance = review.escalation, text if action == "retry" else None
+        if action == "retry" and said.kind == "tokens" and said.subject:
+            grant_again(changes.connection, said.subject)
+        waiting = TASKS.where(tasks.c.review_id == review_id).limit(_AT_ONCE).with_for_update(key_share=True)
+        while moved := read_tasks(changes.connection, waiting):
+            if action == "answer" and text is not None:
+                guidance = _file_answer(changes, review, moved[0], by, text)
+            _move(changes, moved, action, by, text, guidance)
+        close_review(changes.connection, review_id, action, by=by, answer=text and redact(text))
+        if action == "retry":
+            targets.lift(changes.connection)
+        return replace(read_review(changes.connection, review_id), waiting=review.waiting)
+
+
+def _move_one(changes: Changes, task: TaskRecord, change: str, by: str, guidance: str | None) -> None:
+    review_id = task.review_id
+    _move(changes, [task], change, by, guidance, guidance)
+    if review_id and not read_review(changes.connection, review_id).waiting:
+        close_review(changes.connection, review_id, change, by=by, answer=guidance and redact(guidance))
+    if change == "retry":
+        targets.lift(changes.connection)
+
+
+def _move(
+    changes: Changes, moved: Sequence[TaskRecord], change: str, by: str, said: str | None, guidance: str | None
+) -> None:
+    values: dict[str, Any] = {}
+    if states.CHANGES[change].target == states.QUEUED:
+        values = {"failures": 0, "crashes": 0, "resumed": True, "result": None}
+        values |= {"guidance": redact(guidance), "hint": None} if guidance else {}
+    details = {"by": by, "reason": said and redact(said), "review_id": moved[0].review_id}
+    changes.move(moved, change, values, details=details)
+
+
+def _file_answer(changes: Changes, review: Review, task: TaskRecord, by: str, answer: str) -> str | None:
+    """Put the answer where the next attempt looks for it. Returns guidance, if that is the only way to it."""
+    said, connection = review.escalation, changes.connection
+    if said.kind == "effect":
+        return None
+    if said.subject is None:
+        return "\n".join(filter(None, [task.guidance, f"You asked: {said.needed}\nA person answered: {answer}"]))
+    memo = dict(said.memo or {})
+    dropped = [said.subject] if said.kind == "unmade_call" else memo.pop("replaces", [])
+    connection.execute(task_memos.delete().where(task_memos.c.task_id == task.id, task_memos.c.key.in_(dropped)))
+    if said.kind != "unmade_call":
+        write_memos(connection, task.id, {said.subject: memo | {"answer": answer, "by": by}})
+    return None
+
+
+def _chosen(review: Review, text: str | None) -> str:
+    said = review.escalation
+    if not said.answers and said.kind != "question":
+        raise BadAnswer(f"review {review.id} asks no question: retry, skip or fail it")
+    if not text:
+        raise BadAnswer("the answer is empty")
+    if not said.answers or text in said.answers:
+        return text
+    for number, answer in enumerate(said.answers, 1):
+        if text.casefold() in (answer.strip().casefold(), str(number)):
+            return answer
+    listed = "; ".join(f"{number}. {answer}" for number, answer in enumerate(said.answers, 1))
+    raise BadAnswer(f"{text!r:.80} is none of the answers, which are: {listed}")
+
+
+def _standing(entry: Entry) -> str:
+    return HAPPENED if entry.state == DONE else NOT_HAPPENED
+
+
+def _checked(text: str | None) -> str | None:
+    if text is not None and len(text) > LONGEST_TEXT:
+        raise BadAnswer(f"this text has {len(text):,} characters, and the limit is {LONGEST_TEXT:,}")
+    return (text or "").strip() or None
+
+
+def _refuse_if_decided(review: Review) -> None:
+    if review.decided_at is not None:
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(review.decided_at))
+        what = f"{review.decision}" + (f" ({review.answer:.200})" if review.answer else "")
+        raise NotAllowed(f"review {review.id} is already decided: {review.decided_by} chose to {what} at {when}")

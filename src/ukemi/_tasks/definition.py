@@ -1,0 +1,102 @@
+"""A function that is a task, with its options, and the names by which a worker finds it again."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ukemi._calls.agent.recipe import Recipe
+from ukemi._calls.scope import check_workspace
+from ukemi._tasks import schedule
+
+if TYPE_CHECKING:
+    from ukemi._tasks.values import Values
+
+LONGEST_NAME = 200
+
+definitions: dict[str, Definition] = {}
+
+
+class Definition:
+    def __init__(
+        self,
+        recipe: Recipe,
+        *,
+        name: str | None,
+        task_type: str | None,
+        workspace: str | None,
+        once_per: str | Sequence[str] | None,
+        keep: float | timedelta | None,
+        every: float | str | timedelta | None,
+        reference: str | Callable[..., str | None] | None,
+    ) -> None:
+        self.recipe, self.workspace, self.reference = recipe, workspace, reference
+        self.file = _file_of(recipe.function)
+        self.name = _checked(
+            "name", f"{_module_name(recipe.function, self.file)}.{recipe.name}" if name is None else name
+        )
+        self.type = _checked("task_type", self.name.rpartition(".")[2] if task_type is None else task_type)
+        self.signature = inspect.signature(recipe.function)
+        self.once_per = None if once_per is None else (once_per,) if isinstance(once_per, str) else tuple(once_per)
+        self.keep = keep.total_seconds() if isinstance(keep, timedelta) else keep
+        self.every = None if every is None else schedule.written(every)
+        self._refuse_misuse()
+
+    @cached_property
+    def values(self) -> Values:
+        """On first use, since annotations may name what is defined further down."""
+        from ukemi._tasks.values import Values
+
+        return Values(self.recipe.function, self.recipe.name)
+
+    def register(self) -> None:
+        other = definitions.get(self.name)
+        if other is not None and other.file != self.file:
+            raise ValueError(f"{other.file} and {self.file} both have a task {self.name}: give one of them a name=")
+        definitions[self.name] = self
+
+    def _refuse_misuse(self) -> None:
+        if self.workspace is not None:
+            check_workspace(self.workspace)
+        parameters = self.signature.parameters
+        named = [("once_per", name) for name in self.once_per or ()]
+        for option, name in [*named, *([("reference", self.reference)] if isinstance(self.reference, str) else [])]:
+            if name not in parameters:
+                raise TypeError(f"{option}={name!r} names no argument of {self.recipe.name}({', '.join(parameters)})")
+        if self.keep is not None and self.once_per is None:
+            raise TypeError("keep lets a key expire, so once_per has to name the key")
+        if self.keep is not None and (type(self.keep) not in (int, float) or not self.keep > 0):
+            raise ValueError(f"keep must be a number of seconds above 0, not {self.keep!r:.80}")
+        if self.every is not None:
+            try:
+                self.signature.bind()
+            except TypeError:
+                raise TypeError(f"{self.recipe.name} has every=, so each of its arguments needs a default") from None
+
+
+def _checked(option: str, text: object) -> str:
+    if not (isinstance(text, str) and 0 < len(text) <= LONGEST_NAME and text.isprintable()):
+        raise ValueError(f"{option} must be 1 to {LONGEST_NAME} printable characters, not {text!r:.80}")
+    return text
+
+
+def _file_of(function: Any) -> Path | None:
+    file = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
+    return Path(file).resolve() if file else None
+
+
+def _module_name(function: Any, file: Path | None) -> str:
+    """The same whether the file is run as a script or imported, and from whichever folder."""
+    if file is None:
+        return str(getattr(function, "__module__", "__main__"))
+    parts = [] if file.stem == "__init__" else [file.stem]
+    for folder in file.parents:
+        if not (folder / "__init__.py").exists():
+            break
+        parts.insert(0, folder.name)
+    return ".".join(parts)

@@ -1,0 +1,62 @@
+"""Calling a task: it runs here, through all its attempts, until it is done or needs a person."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ukemi._calls.frames import bounds_here
+from ukemi._cascade.steps import Sleep, Steps, Store
+from ukemi._journal.database import Journal
+from ukemi._tasks import places
+from ukemi._tasks.advance import advancing
+from ukemi._tasks.changes import changing, subject
+from ukemi._tasks.decisions import resume_settled
+from ukemi._tasks.definition import Definition
+from ukemi._tasks.operations import find_task
+from ukemi._tasks.record import SHORT_ID, TaskRecord
+from ukemi._tasks.states import PARTIAL, SUCCEEDED
+from ukemi._tasks.submission import Draft, draft, first_of, outcome_of, store, task_journal
+from ukemi._tasks.watch import Watch
+from ukemi.errors import TaskIncomplete
+
+LONGEST_SLEEP_S = 300.0  # then it looks whether the task has been cancelled
+
+
+def running_here(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[Any]:
+    drafted, bounds = draft(definition, args, kwargs), bounds_here()
+    journal, reused = yield Store(partial(_store, definition, drafted))
+    watches: list[Watch] = []
+
+    def place(definition: Definition, watch: Watch) -> Any:
+        watches[:] = [watch]
+        return (places.on_this_loop if definition.recipe.is_async else places.in_this_thread)(definition, watch)
+
+    while (delay := (yield from advancing(journal, drafted.id, place, definition))) is not None:
+        if (time_left := bounds.time_left()) is not None and delay >= time_left:
+            break
+        if seconds := min(delay, LONGEST_SLEEP_S):
+            if bounds.task is not None:
+                bounds.task.progress(seconds)
+            yield Sleep(seconds)
+    task = yield Store(partial(find_task, journal, drafted.id))
+    outcome = outcome_of(definition, task, first_of(args, kwargs), reused=reused)
+    if task.state in (SUCCEEDED, PARTIAL):
+        return outcome.value
+    raise TaskIncomplete(_standing(task), outcome=outcome) from (watches[0].error if watches else None)
+
+
+def _store(definition: Definition, drafted: Draft) -> tuple[Journal, bool]:
+    journal = task_journal()
+    with changing(journal, subject(drafted.id), durable=False) as changes:  # its commit or first effect is durable
+        reused = bool(store(changes, definition, [drafted]))
+    if drafted.key is not None and not reused:
+        resume_settled(journal, task_id=drafted.id)
+    return journal, reused
+
+
+def _standing(task: TaskRecord) -> str:
+    cause = f" {task.error['root_cause']}" if task.error else ""
+    command = f"review show {task.review_id}" if task.review_id else f"why {task.id[:SHORT_ID]}"
+    return f"{task.title} is not done: its state is {task.state}.{cause} See: ukemi {command}"

@@ -1,0 +1,59 @@
+"""What goes into an attempt, and what comes out. Both may cross to another process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ukemi._cascade.policy import Policy
+from ukemi._diagnosis.model import Diagnosis
+from ukemi._reviews.review import Kind
+from ukemi._tasks.record import TaskRecord
+
+Memos = dict[str, dict[str, Any]]
+
+
+class Abandoned(BaseException):
+    """Unwinds an attempt that has been given up. Not an `Exception`, so that no agent carries on after it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The right to run one attempt, for as long as the task's fence stays `task.fence`."""
+
+    task: TaskRecord
+    policy: Policy
+    memos: Memos
+    hint: str | None
+    follows_decision: bool
+    tokens_left: int | None  # of its batch
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """The fields of an `Escalation` that say what is asked."""
+
+    kind: Kind
+    needed: str
+    answers: tuple[str, ...] = ()
+    subject: str | None = None
+    memo: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ending:
+    """A `result`, or an `error`, or both if what was returned has not earned success."""
+
+    result: dict[str, Any] | None = None
+    error: Diagnosis | None = None
+    question: Question | None = None
+    cut: Literal["crash", "watchdog", "interrupt"] | None = None  # it did not end by itself
+    hint: str | None = None  # the user's own, from a `RetryableError`
+    spent: frozenset[str] = frozenset()  # remedies that were used up inside
+    sent: bool = True  # False: the call that failed was refused by a breaker or a limit
+    unsafe: str | None = None  # why the body must not run again
+    source: str | None = None  # the model or tool that failed
+    agent: str | None = None  # the backup that ran last
+    tried: tuple[str, ...] = ()
+    effect_ids: tuple[str, ...] = ()  # whose outcome it met as unknown
+    memos: Memos = field(default_factory=dict)  # approvals that it has used

@@ -1,0 +1,161 @@
+"""What a running attempt hands down to the calls inside it: its fence, its memos, and a way to pause."""
+
+from __future__ import annotations
+
+import json
+import sys
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from contextvars import ContextVar
+from functools import partial
+from hashlib import sha256
+from time import perf_counter
+from typing import Any, NoReturn, Protocol
+
+from sqlalchemy import Connection, bindparam, select
+
+from ukemi import _clock
+from ukemi._calls.frames import Frame, Setback, running
+from ukemi._cascade.steps import Steps, Store
+from ukemi._diagnosis.catalogue import known
+from ukemi._diagnosis.redact import redact
+from ukemi._journal.codec import canonical, redacted
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.tasks import tasks
+from ukemi._reviews.review import APPROVE, REJECT
+from ukemi._tasks.changes import subject, write_memos
+from ukemi._tasks.ending import Abandoned, Claim, Memos, Question
+from ukemi._tasks.record import SHORT_ID
+from ukemi._tasks.watch import running_loop
+from ukemi.errors import EscalateError, FatalError
+
+APPROVAL = "approval:"
+
+_FENCE = select(tasks.c.fence).where(tasks.c.id == bindparam("wanted")).with_for_update(key_share=True)
+
+enclosing_step: ContextVar[str] = ContextVar("ukemi_step", default="")
+
+
+class Rejected(FatalError):
+    """A person has said no to this call."""
+
+
+class Pulse(Protocol):
+    """Where an attempt's signs of life go."""
+
+    alive_until: float
+
+    @property
+    def lost_at(self) -> float | None: ...
+
+
+class Handle:
+    def __init__(self, journal: Journal, claim: Claim, pulse: Pulse) -> None:
+        self._journal, self._task, self._pulse = journal, claim.task, pulse
+        self.id, self.type = claim.task.id, claim.task.type
+        self.memos: Memos = dict(claim.memos)
+        self.used: Memos = {}  # approvals
+        self.question: Question | None = None  # the first that has no answer
+        self._cleared = 0  # approved calls that have yet to pass the fence
+        self._busy: dict[object, float] = {}
+        self._uses: dict[str, Counter[Frame | None]] = {}
+        self._unsafe_is_stored = False
+        self._lock = threading.Lock()
+
+    @property
+    def idempotency_key(self) -> str:
+        return str(uuid.UUID(_digest(f"{self.id}/{self._task.generation}"), version=4))
+
+    def progress(self, busy_for: float = 0.0) -> None:
+        if busy_for and self._pulse.lost_at is not None:
+            raise self._abandoned()
+        now, loop = _clock.active.now(), running_loop()
+        caller = sys.modules["asyncio"].current_task(loop) if loop else threading.get_ident()
+        with self._lock:
+            self._busy = {other: end for other, end in self._busy.items() if end > now} | {caller: now + busy_for}
+            self._pulse.alive_until = max(self._busy.values())
+
+    def fence(self, connection: Connection) -> None:
+        self._require_claim(connection)
+        if self.question is not None and not self._cleared:  # the body has swallowed it, and carried on
+            raise EscalateError(self.question.needed, self.question.answers)
+        self._cleared = max(self._cleared - 1, 0)
+        write_memos(connection, self.id, dict(self.used))
+
+    def starts_unsafe(self, tool: str) -> None:
+        """Written before the tool runs, so that a crash does not forget it."""
+        with self._journal.write(subject(self.id)) as connection:
+            self.fence(connection)
+            if not self._unsafe_is_stored:
+                connection.execute(tasks.update().where(tasks.c.id == self.id).values(unsafe=tool))
+        self._unsafe_is_stored = True
+
+    def approval(self, tool: str, arguments: Mapping[str, Any]) -> Steps[None]:
+        key = APPROVAL + _digest(canonical([tool, arguments]))
+        memo = self.memos.get(key)
+        if memo is None:
+            self.pause(self._ask_to_approve(key, tool, arguments))
+        if memo["answer"] != APPROVE:
+            raise Rejected(f"{memo['by']} rejected the call {memo['call']}. Do not make it in another way.")
+        self.used[key] = memo | {"made": True}
+        yield Store(partial(self.remember, {}))  # an abandoned attempt may not use it
+        self._cleared += 1
+
+    def pause(self, question: Question) -> NoReturn:
+        """The task waits for an answer, whether or not the exception is swallowed."""
+        self.question = self.question or question
+        error = EscalateError(question.needed, question.answers)
+        if frame := running.get():
+            found = known("AGENT.DECLARED.NEEDS_DECISION", question.needed)
+            frame.mark_setback(Setback(found, error, "task", at=perf_counter()))
+        raise error
+
+    def remember(self, memos: Memos) -> None:
+        with self._journal.write(subject(self.id)) as connection:
+            self._require_claim(connection)
+            write_memos(connection, self.id, memos)
+        self.memos |= memos
+
+    def place_of(self, kind: str, name: str) -> str:
+        """A key that the same step or question has again on the next attempt, and that a loop's next turn has not."""
+        path = _digest(canonical([enclosing_step.get(), kind, name]))
+        with self._lock:
+            uses = self._uses.setdefault(path, Counter())
+            for frame in [frame for frame in uses if frame and any(each.repeated for each in frame.outward())]:
+                del uses[frame]
+            uses[running.get()] += 1
+            return f"{kind}:{path}:{uses.total()}"
+
+    def unmade_calls(self) -> Memos:
+        memos = (self.memos | self.used).items()
+        return {key: memo for key, memo in memos if key.startswith(APPROVAL) and is_unmade(memo)}
+
+    def _ask_to_approve(self, key: str, tool: str, arguments: Mapping[str, Any]) -> Question:
+        call = f"{tool}({json.dumps(redacted(dict(arguments)), ensure_ascii=False)})"
+        replaced = {other: memo for other, memo in self.unmade_calls().items() if memo["tool"] == tool}
+        instead = "".join(
+            f" It replaces {memo['call']}, which was approved and not made." for memo in replaced.values()
+        )
+        memo = {"tool": tool, "call": call, "replaces": list(replaced)}
+        return Question("approval", redact(f"Approve {call}?{instead}"), (APPROVE, REJECT), key, memo)
+
+    def _require_claim(self, connection: Connection) -> None:
+        if connection.scalar(_FENCE, {"wanted": self.id}) != self._task.fence:
+            raise self._abandoned()
+
+    def _abandoned(self) -> Abandoned:
+        return Abandoned(f"attempt {self._task.attempts} of task {self.id[:SHORT_ID]} has been abandoned")
+
+
+def is_unmade(approval: Mapping[str, Any]) -> bool:
+    return approval["answer"] == APPROVE and not approval.get("made")
+
+
+def answer_key(key: str) -> str:
+    return f"answer:{_digest(canonical(key))}"
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:32]

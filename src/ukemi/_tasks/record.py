@@ -1,0 +1,130 @@
+"""A task's row and its timeline, as they are read."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Select, bindparam, select
+
+from ukemi._effects.entry import brief
+from ukemi._journal.codec import redacted
+from ukemi._journal.columns import NOW
+from ukemi._journal.tables.tasks import task_history, task_memos, tasks
+from ukemi._tasks.states import RUNNING
+
+SHORT_ID = 12
+
+TASKS = select(tasks, NOW.label("now"))
+_BY_ID = TASKS.where(tasks.c.id == bindparam("wanted"))
+_LOCKED = _BY_ID.with_for_update(key_share=True)
+_MEMOS = select(task_memos.c.key, task_memos.c.memo).where(task_memos.c.task_id == bindparam("wanted"))
+
+
+@dataclass(slots=True)
+class TaskRecord:
+    """The columns of `tasks`, in their order, and the database's time when they were read."""
+
+    id: str
+    workspace: str
+    name: str
+    type: str
+    key: Any
+    arguments: dict[str, Any]
+    reference: str | None
+    batch_id: str | None
+    every: str | None
+    generation: int
+    created_at: float
+    state: str
+    changed_at: float
+    due_at: float | None
+    finished_at: float | None
+    fence: int
+    process: str | None
+    attempts: int
+    failures: int
+    crashes: int
+    unsafe: str | None
+    resumed: bool
+    guidance: str | None
+    hint: str | None
+    review_id: str | None
+    result: dict[str, Any] | None
+    error: dict[str, Any] | None
+    now: float
+
+    @property
+    def title(self) -> str:
+        """Such as `handle(ticket="T1")`."""
+        return call_title(self.name.rpartition(".")[2], self.key or self.arguments)
+
+    @property
+    def delay(self) -> float | None:
+        """The seconds until it is next due, or None if nothing happens to it without a person."""
+        return None if self.due_at is None else max(self.due_at - self.now, 0.0)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What people and scripts see. It holds no secrets."""
+        result = self.result or {}
+        return {name: getattr(self, name) for name in _SHOWN} | {
+            "title": self.title,
+            "arguments": redacted(self.arguments),
+            "due_at": None if self.state == RUNNING else self.due_at,
+            **{name: redacted(result.get(name)) for name in ("value", "gap", "needs")},
+        }
+
+
+_SHOWN = (
+    *("id", "workspace", "name", "type", "state", "key", "reference", "every", "attempts", "guidance", "hint"),
+    *("review_id", "error", "created_at", "changed_at", "finished_at"),
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Moment:
+    """One line of a timeline: how an attempt ended, or what a person decided."""
+
+    at: float
+    change: str  # a name in `states.CHANGES`
+    state: str  # after it
+    attempt: int
+    by: str | None = None  # a person
+    reason: str | None = None  # or the person's words
+    hint: str | None = None  # that the attempt was given
+    error: dict[str, Any] | None = None
+    tried: list[str] | None = None  # what was done inside the attempt
+    delay_s: float | None = None
+    attempts_left: int | None = None
+    review_id: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def read_task(connection: Connection, task_id: str, *, lock: bool = False) -> TaskRecord | None:
+    row = connection.execute(_LOCKED if lock else _BY_ID, {"wanted": task_id}).first()
+    return TaskRecord(*row) if row else None
+
+
+def read_tasks(connection: Connection, query: Select[Any], **values: Any) -> list[TaskRecord]:
+    """`query` is `TASKS`, narrowed."""
+    return [TaskRecord(*row) for row in connection.execute(query, values)]
+
+
+def read_memos(connection: Connection, task_id: str) -> dict[str, dict[str, Any]]:
+    return {row.key: row.memo for row in connection.execute(_MEMOS, {"wanted": task_id})}
+
+
+def read_timeline(connection: Connection, task_id: str, *, limit: int = 1000) -> list[Moment]:
+    """The latest `limit` moments, oldest first."""
+    query = select(task_history).where(task_history.c.task_id == task_id).order_by(task_history.c.id.desc())
+    rows = reversed(connection.execute(query.limit(limit)).all())
+    return [Moment(at=row.at, change=row.change, state=row.state, attempt=row.attempt, **row.details) for row in rows]
+
+
+def call_title(name: str, arguments: Any) -> str:
+    shown = redacted(arguments)
+    named = shown.items() if isinstance(shown, dict) else [("", shown)]
+    listed = ", ".join(f"{key}={brief(value)}".removeprefix("=") for key, value in named)
+    return f"{name}({listed if len(listed) <= 200 else listed[:199] + '…'})"

@@ -1,0 +1,56 @@
+"""When a managed agent ticks. A schedule is stored as text: seconds, or a cron line."""
+
+from __future__ import annotations
+
+import math
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
+
+SHORTEST_S, LONGEST_S = 0.1, 1e9
+
+_INTERVAL = re.compile(r"(\d+(?:\.\d+)?) ?([smhd]?)")
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_ZONE = "CRON_TZ="
+
+
+def written(every: float | str | timedelta) -> str:
+    """`every` as it is stored. Raises ValueError if it is no schedule."""
+    if isinstance(every, timedelta):
+        every = every.total_seconds()
+    if isinstance(every, str):
+        line = " ".join(every.split())
+        if not (interval := _INTERVAL.fullmatch(line)):
+            _next_match(line, datetime.now(UTC).timestamp())
+            return line
+        every = float(interval[1]) * _UNITS[interval[2]]
+    if isinstance(every, bool) or not isinstance(every, int | float) or not SHORTEST_S <= every <= LONGEST_S:
+        raise ValueError(f"every must be an interval of {SHORTEST_S} s or more, or a cron line, not {every!r:.80}")
+    return f"{every:f}".rstrip("0").removesuffix(".")
+
+
+def next_tick(every: str, last: float | None, now: float) -> float:
+    """The first time after `now`, so that missed ticks are dropped. With no `last` tick, an interval starts now."""
+    if not _INTERVAL.fullmatch(every):
+        return _next_match(every, max(now, last or now))
+    if last is None:
+        return now
+    return last + float(every) * max(math.floor((now - last) / float(every)) + 1, 1)
+
+
+def _next_match(line: str, after: float) -> float:
+    from zoneinfo import ZoneInfo
+
+    from cronsim import CronSim, CronSimError
+
+    zone: tzinfo = UTC
+    fields = line
+    try:
+        if line.startswith(_ZONE):
+            name, _, fields = line.removeprefix(_ZONE).partition(" ")
+            zone = ZoneInfo(name)
+        return next(CronSim(fields, datetime.fromtimestamp(after, zone))).timestamp()
+    except (CronSimError, StopIteration, KeyError, ValueError, OSError) as error:
+        raise ValueError(
+            f"every={line!r:.80} is neither an interval, such as '15m', nor a cron line that can match,"
+            f" such as '0 6 * * *' ({error or 'it never matches'})"
+        ) from None

@@ -1,0 +1,138 @@
+"""A task's arguments and result as JSON. Its function is always given what was stored, so every attempt sees the same."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import math
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from types import UnionType
+from typing import Any
+
+from ukemi._cascade.partial import Partial
+from ukemi._journal.codec import Codec, NotJson, annotation_of, canonical, to_json
+from ukemi.errors import AgentTickError
+
+LARGEST_ARGUMENTS = 1_000_000  # bytes of JSON
+LARGEST_RESULT = 10_000_000
+DEEPEST = 100
+
+_MASKED = "**********"  # how pydantic writes a secret
+
+
+class BadArguments(AgentTickError, TypeError, ValueError):
+    """The arguments cannot be stored, or the stored ones no longer fit the function."""
+
+
+class Values:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._name, self._signature = name, inspect.signature(function)
+        self._codecs = {each.name: self._codec(function, each) for each in self._signature.parameters.values()}
+        returned = annotation_of(function, "return")
+        members = typing.get_args(returned) if typing.get_origin(returned) in (typing.Union, UnionType) else (returned,)
+        partial = [each for each in members if Partial in (each, typing.get_origin(each))]
+        whole = tuple(each for each in members if each not in partial)
+        try:
+            self._result = Codec(typing.Union[whole] if whole else Any)  # noqa: UP007 - of any number of types
+            self._partial = Codec(typing.get_args(partial[0])[0]) if any(map(typing.get_args, partial[:1])) else None
+        except NotJson as error:
+            raise BadArguments(f"{name} cannot be a task: what it returns is stored, and {error}") from None
+
+    def dump_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Only those that were given: a default stays the code's to change."""
+        try:
+            given = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise BadArguments(f"{self._name}(): {error}") from None
+        stored = {name: self._dump(name, value) for name, value in given.items()}
+        if (size := len(json.dumps(stored))) > LARGEST_ARGUMENTS:
+            raise BadArguments(
+                f"the arguments of {self._name} are {size:,} bytes of JSON, and a task takes {LARGEST_ARGUMENTS:,}"
+                " at most. Pass an id or a path, and load the data inside the task."
+            )
+        return stored
+
+    def load_arguments(self, stored: Mapping[str, Any]) -> inspect.BoundArguments:
+        """With defaults filled in."""
+        bound = self._signature.bind_partial()
+        for name, data in stored.items():
+            if name not in self._codecs:
+                raise BadArguments(f"{self._name} no longer has the argument {name!r}")
+            try:
+                # A copy, so that a function which changes its argument changes no record.
+                bound.arguments[name] = (self._codecs[name] or Codec()).load(to_json(data))
+            except NotJson as error:
+                raise BadArguments(f"the argument {name!r} no longer fits {self._name}: {error}") from None
+        bound.apply_defaults()
+        if missing := [name for name in self._codecs if name not in bound.arguments]:
+            raise BadArguments(f"{self._name} now needs the argument {missing[0]!r}")
+        return bound
+
+    def dump_result(self, value: Any) -> dict[str, Any]:
+        """Raises `NotJson`."""
+        if isinstance(value, Partial):
+            found = (self._partial or self._result).dump(value.value)
+            return within_size({"value": found, "gap": str(value.gap), "needs": value.needs and str(value.needs)})
+        data = self._result.dump(value)
+        self._result.load(data)
+        return within_size({"value": data})
+
+    def load_result(self, stored: Mapping[str, Any]) -> Any:
+        """As plain JSON if it does not fit: a partial one need not, and a deploy may have changed the type."""
+        is_partial = "gap" in stored
+        try:
+            value = ((is_partial and self._partial) or self._result).load(stored["value"])
+        except NotJson:
+            value = stored["value"]
+        return Partial(value, gap=stored["gap"], needs=stored["needs"]) if is_partial else value
+
+    def _codec(self, function: Callable[..., Any], parameter: inspect.Parameter) -> Codec | None:
+        annotation: Any = annotation_of(function, parameter.name)
+        if annotation in (Any, object, dict, list):
+            return None
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            annotation = tuple[annotation, ...]
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            annotation = dict[str, annotation]
+        try:
+            return Codec(annotation | None if parameter.default is None else annotation)
+        except (NotJson, TypeError):
+            return None  # its default may never be overridden
+
+    def _dump(self, name: str, value: Any) -> Any:
+        try:
+            if (codec := self._codecs[name]) is None:
+                require_plain(value)
+                return to_json(value)
+            data = codec.dump(value)
+            require_plain(data)
+            loaded = codec.load(data)
+            if _MASKED in json.dumps(data) and canonical(loaded) != canonical(value):
+                raise NotJson("it holds a secret, which is not stored. Read that inside the task")
+        except NotJson as error:
+            raise BadArguments(f"the argument {name!r} of {self._name} cannot be stored as JSON: {error}") from None
+        return data
+
+
+def require_plain(value: Any, depth: int = 0) -> None:
+    """Refuse what would come back as something else, with no annotation to restore it."""
+    if depth > DEEPEST:
+        raise NotJson(f"it is nested more than {DEEPEST} deep, or contains itself")
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise NotJson("it has a key that is not a string")
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            require_plain(item, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise NotJson(f"{value} is no JSON number")
+    elif not isinstance(value, str | int | float | None):
+        raise NotJson(f"it holds a {type(value).__name__}, and no annotation says how to restore that")
+
+
+def within_size(stored: dict[str, Any]) -> dict[str, Any]:
+    if (size := len(json.dumps(stored))) > LARGEST_RESULT:
+        raise NotJson(f"it is {size:,} bytes of JSON, and the limit is {LARGEST_RESULT:,}")
+    return stored

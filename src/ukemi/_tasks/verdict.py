@@ -1,0 +1,112 @@
+"""What becomes of a task after an attempt: a pure function of the policy, the task and how the attempt ended."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from ukemi._cascade.decide import CREDENTIAL_CAUSES, forbids_retry
+from ukemi._cascade.policy import DEFAULT_CONFIDENCE, Policy
+from ukemi._diagnosis.model import Diagnosis
+from ukemi._tasks.ending import Ending
+from ukemi._tasks.record import TaskRecord
+from ukemi.errors import retry_delay
+
+MOST_CRASHES = 3
+REJECTED = "a person rejected"  # the evidence of a call that was not approved
+
+_SET_UP = ("config", "missing_dependency", "model_unavailable", "disk_full")  # no hint changes these
+_REPAIRS = {"fixable": {"reask", "mend"}, "capability": {"compact", "narrow", "split"}}
+_NUMBERS = re.compile(r"\w*\d[\w.]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    change: str  # a name in `states.CHANGES`
+    reason: str | None = None
+    delay: float = 0.0
+    hint: str | None = None  # for the next attempt
+    spends: bool = True  # one of the task's attempts
+    shared_cause: str | None = None  # other tasks that it stops share the review
+
+
+def judge(policy: Policy, task: TaskRecord, ending: Ending) -> Verdict:
+    found, question = ending.error, ending.question
+    if question is not None:
+        shares = question.kind in ("effect", "tokens") and not ending.unsafe
+        cause = f"{question.kind} {question.subject}" if shares else None
+        return Verdict("pause", "a person has to decide", spends=False, shared_cause=cause)
+    if ending.cut is not None:
+        return _after_a_cut(task, ending)
+    if found is None:
+        assert ending.result is not None
+        return Verdict("end_partly" if "gap" in ending.result else "succeed", ending.result.get("gap"), spends=False)
+    # One answer resumes all who share a review, so a task that must not simply run again has its own.
+    cause = None if ending.unsafe else _shared_cause(task, ending, found)
+    if found.evidence == REJECTED:
+        return Verdict("give_up", "a person rejected a call that it needed")
+    if found.cause == "limit":
+        return Verdict("pause", "a limit that you set was reached", shared_cause=cause)
+    if found.kind == "blocking" or found.cause in _SET_UP:
+        reason = "a refusal is final" if found.cause == "policy" else "no retry can mend this"
+        return Verdict("give_up" if policy.non_recoverable == "fail" else "require_review", reason, shared_cause=cause)
+    return _after_a_setback(policy, task, ending, found, cause)
+
+
+def _after_a_cut(task: TaskRecord, ending: Ending) -> Verdict:
+    if ending.cut == "watchdog":
+        return Verdict("pause", "the watchdog abandoned the attempt")
+    if ending.unsafe:
+        return Verdict("pause", ending.unsafe, spends=False)
+    if ending.cut == "interrupt":
+        return Verdict("requeue", "the attempt was interrupted", spends=False)
+    if task.crashes + 1 >= MOST_CRASHES:
+        return Verdict("pause", f"its process has died {MOST_CRASHES} times", spends=False)
+    return Verdict("requeue", "its process was lost, so it is taken over", spends=False)
+
+
+def _after_a_setback(policy: Policy, task: TaskRecord, ending: Ending, found: Diagnosis, cause: str | None) -> Verdict:
+    hint = ending.hint
+    if hint is None and found.kind in _REPAIRS:
+        hint = f"Attempt {task.attempts} failed: {found.root_cause}"
+    if obstacle := ending.unsafe or _obstacle(policy, ending, found):
+        return Verdict("pause", obstacle, hint=hint, shared_cause=cause)
+    backoff = 0 if policy.backoff == "immediate" else retry_delay(task.failures)
+    stated = max(found.wait_s or 0.0, 0.0)
+    if not ending.sent and found.kind == "transient":
+        delay = max(backoff, stated, policy.probe_interval)
+        return Verdict("wait", "its target is not taking calls, so no attempt is spent", delay, spends=False)
+    if task.failures + 1 >= policy.task_attempts:
+        used = f"all {policy.task_attempts} attempts have failed" if task.failures else "the policy allows one attempt"
+        return Verdict("pause", used, hint=hint, shared_cause=cause)
+    if found.wait_s is not None and (found.cause == "declared_retryable" or stated > backoff):
+        return Verdict("wait", "this wait was asked for", stated, hint)
+    return Verdict("wait", "a hint can mend it" if hint else "it can work later", backoff, hint)
+
+
+def _obstacle(policy: Policy, ending: Ending, found: Diagnosis) -> str | None:
+    if forbidden := forbids_retry(policy, found):
+        return forbidden
+    if found.kind == "unknown" and policy.confidence >= DEFAULT_CONFIDENCE:
+        return "the cause is unknown"
+    if found.confidence < policy.confidence:
+        return f"confidence {found.confidence:.2f} is below the {policy.confidence:.2f} that a retry needs"
+    if used := sorted(ending.spent & _REPAIRS.get(found.kind, set())):
+        return f"the repair '{used[0]}' has been tried, and did not help"
+    if found.kind in _REPAIRS and found.cause != "declared_retryable" and "reask" not in policy.repairs:
+        return "the policy does not allow the repair 'reask'"
+    return None
+
+
+def _shared_cause(task: TaskRecord, ending: Ending, found: Diagnosis) -> str | None:
+    """None for whatever is about this task's own input."""
+    is_model = found.error_code.startswith("MODEL.")
+    if found.cause in CREDENTIAL_CAUSES:
+        return f"{found.error_code} {found.cause}" + ("" if is_model else f" {ending.source or task.name}")
+    if found.kind == "transient" and found.cause not in ("declared_retryable", "empty_output"):
+        return f"outage {ending.source or f'{task.name} {found.cause}'}"
+    if found.cause in _SET_UP or (found.cause == "permission" and is_model):
+        return f"{found.error_code} {_NUMBERS.sub('', found.root_cause)}"
+    if found.cause in ("bug", "permission"):
+        return f"{task.name} {found.root_cause}"
+    return None

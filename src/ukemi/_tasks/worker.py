@@ -1,0 +1,113 @@
+"""The engine for one machine: it watches the journal, and advances what is due in child processes."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from ukemi._diagnosis.redact import redact
+from ukemi._journal.columns import NOW
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.tasks import tasks
+from ukemi._tasks.advance import Place, advance, is_lost, say_missing
+from ukemi._tasks.decisions import resume_settled
+from ukemi._tasks.definition import definitions
+from ukemi._tasks.record import TASKS, read_tasks
+from ukemi._tasks.states import RUNNING
+from ukemi._tasks.watch import LEASE_S
+from ukemi.errors import JournalError
+
+POLL_S = 0.5
+SWEEP_S = 10.0
+
+_log = logging.getLogger("ukemi")
+
+_HAS_A_TIME = tasks.c.due_at.is_not(None)
+_NEXT_NAME = select(func.min(tasks.c.name)).where(_HAS_A_TIME, tasks.c.name > bindparam("after"))
+_SOONEST = select(tasks.c.due_at - NOW, tasks.c.id).where(_HAS_A_TIME, tasks.c.name == bindparam("name"))
+_SOONEST = _SOONEST.order_by(tasks.c.due_at).limit(bindparam("most"))
+_LEASED = TASKS.where(tasks.c.name == bindparam("name"), tasks.c.due_at > NOW, tasks.c.due_at <= NOW + LEASE_S)
+
+
+class Worker:
+    """Its waits are in real time, since a test's clock would make it a busy loop."""
+
+    def __init__(self, journal: Journal, place: Place, concurrency: int) -> None:
+        self._journal, self._place, self._concurrency = journal, place, concurrency
+        self._wake = threading.Event()
+        self._swept_at = -math.inf
+        self._failing = False
+        self.running: set[str] = set()
+        self.draining = False  # take no more tasks, and end when those that are running have
+
+    def run(self) -> None:
+        with ThreadPoolExecutor(self._concurrency, "ukemi-worker") as pool:
+            while not self.draining:
+                self._wake.clear()
+                pause = POLL_S
+                for delay, task_id in self._next(self._concurrency - len(self.running)):
+                    if delay > 0:
+                        pause = min(pause, delay)
+                    elif not self.draining:
+                        self.running.add(task_id)
+                        pool.submit(self._advance, task_id)
+                self._wake.wait(pause)
+
+    def _next(self, most: int) -> list[tuple[float, str]]:
+        """The tasks that are due soonest, with the seconds until then."""
+        if not most:
+            return []
+        taken, found = set(self.running), []
+        try:
+            if time.monotonic() - self._swept_at >= SWEEP_S:
+                self._swept_at = time.monotonic()
+                found += [(0.0, task_id) for task_id in self._sweep()]
+            with self._journal.read() as connection:
+                for name in _names_with_work(connection):
+                    soonest = connection.execute(_SOONEST, {"name": name, "most": most + len(taken)}).all()
+                    if name in definitions:
+                        found += [(delay, task_id) for delay, task_id in soonest]
+                    elif soonest and soonest[0][0] <= 0:
+                        say_missing(name)
+        except JournalError as error:
+            if not self._failing:
+                _log.warning("ukemi: %s. Still trying.", error)
+            self._failing = True
+            return []
+        if self._failing:
+            _log.warning("ukemi: the journal at %s is back", self._journal)
+            self._failing = False
+        delays = {task_id: delay for delay, task_id in reversed(found) if task_id not in taken}
+        return sorted((delay, task_id) for task_id, delay in delays.items())[:most]
+
+    def _sweep(self) -> list[str]:
+        """The tasks of processes that are known to be dead need not wait for their leases to end."""
+        resume_settled(self._journal)
+        with self._journal.read() as connection:
+            names = [name for name in _names_with_work(connection) if name in definitions]
+            query = _LEASED.where(tasks.c.state == RUNNING)
+            leased = [task for name in names for task in read_tasks(connection, query, name=name)]
+        return [task.id for task in leased if is_lost(self._journal, task)]
+
+    def _advance(self, task_id: str) -> None:
+        try:
+            advance(self._journal, task_id, self._place)
+        except Exception as error:
+            _log.error("ukemi: task %s could not be advanced: %s", task_id, redact(repr(error))[:500])
+            time.sleep(2 * POLL_S)  # it is still due
+        finally:
+            self.running.discard(task_id)
+            self._wake.set()
+
+
+def _names_with_work(connection: Connection) -> Iterator[str]:
+    """One step down the index for each, however many tasks there are."""
+    name = ""
+    while name := connection.scalar(_NEXT_NAME, {"after": name}):
+        yield name
