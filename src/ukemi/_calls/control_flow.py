@@ -8,6 +8,7 @@ from functools import lru_cache
 _PASSING = {
     "builtins": {"StopIteration", "StopAsyncIteration"},
     "concurrent": {"CancelledError"},
+    "ukemi": {"ClientsTurn"},  # an MCP server asks its client for input
     "bdb": {"BdbQuit"},
     "click": {"Abort", "Exit"},
     "typer": {"Abort", "Exit"},

@@ -10,6 +10,8 @@ from pydantic import Field, ValidationInfo, field_validator
 from ukemi._cascade.policy import Policy, Seconds
 from ukemi._diagnosis.rule import UserRules
 from ukemi._settings.diagnosis import CodeEntry, RuleEntry, user_rules
+from ukemi._settings.mcp import Mcp
+from ukemi._settings.routes import GatewayLimits, Routes
 from ukemi._settings.section import Section
 
 HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
@@ -28,8 +30,11 @@ class Settings(Section):
     journal: str | None = None
     policy: Policy = Policy()
     advisor: Advisor | None = None
+    mcp: Mcp = Field(default_factory=Mcp)
     codes: tuple[CodeEntry, ...] = ()
     rules: tuple[RuleEntry, ...] = ()
+    routes: Routes = Field(default_factory=dict)
+    gateway: GatewayLimits = Field(default_factory=GatewayLimits)
 
     @field_validator("codes", "rules")
     @classmethod

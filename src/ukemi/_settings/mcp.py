@@ -1,0 +1,37 @@
+"""The `[mcp]` table: what `ukemi mcp` knows of a server's tools beyond what the server says."""
+
+from __future__ import annotations
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
+
+from ukemi._cascade.policy import Count, Seconds
+from ukemi._settings.section import Section
+
+Names = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+]
+
+
+class McpTool(Section):
+    idempotent: StrictBool | None = None  # None leaves it to the server's annotations
+    timeout: Seconds | None = None
+    once_per: Names | None = None
+    keep: Seconds | None = None
+    max_concurrency: Annotated[Count, Field(le=10**9)] | None = None
+    max_result_size: Annotated[Count, Field(le=10**9)] | None = None
+    errors_in_result: StrictBool = True
+    advice: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _keep_needs_a_key(self) -> Self:
+        if self.keep is not None and self.once_per is None:
+            raise ValueError("keep describes an effect, so it needs once_per")
+        return self
+
+
+class Mcp(Section):
+    timeout: Seconds | None = None  # for tools that set none
+    trust_annotations: StrictBool = True
+    tools: dict[str, McpTool] = Field(default_factory=dict)
