@@ -20,6 +20,7 @@ from ukemi._diagnosis.redact import redact
 from ukemi._journal import forks, processes, schema
 from ukemi._journal.backend import Backend
 from ukemi._journal.columns import NOW
+from ukemi._journal.default import default_path, made_default
 from ukemi._journal.prepared import Prepared
 from ukemi._journal.sqlite import Sqlite
 from ukemi.errors import JournalError, SettingsError
@@ -133,7 +134,7 @@ class _Absent(Journal):
 
 def open_journal(location: str | os.PathLike[str] | None = None) -> Journal:
     """The journal at `location`, else the one that the settings name, else the project's own. Made if it is new."""
-    location = os.fspath(location or _settings.journal_location() or _made_default())
+    location = os.fspath(location or _settings.journal_location() or made_default())
     if journal := _opened.get(location):
         return journal
     # Two names for one file must share a `Journal`: locks on a file belong to the whole process.
@@ -153,7 +154,7 @@ def already_open(location: str) -> Journal | None:
 
 def existing_journal() -> Journal:
     """As `open_journal`, for commands that only look: one that is not there reads as empty, and is not made."""
-    location = _settings.journal_location() or str(_default_path())
+    location = _settings.journal_location() or str(default_path())
     if "://" not in location and not Path(location).exists():
         advice = "If yours is elsewhere, name it in ukemi.toml or with UKEMI_JOURNAL."
         print(f"ukemi: there is no journal at {location} yet. {advice}", file=sys.stderr)
@@ -197,19 +198,3 @@ def _backend(location: str) -> Backend:
     except ImportError as error:
         raise SettingsError("a Postgres journal needs the 'postgres' extra: install ukemi[postgres]") from error
     return Postgres(location)
-
-
-def _default_path() -> Path:
-    return _settings.project_root() / ".ukemi" / "journal.db"
-
-
-def _made_default() -> Path:
-    path = _default_path()
-    ignore = path.with_name(".gitignore")
-    try:
-        if not ignore.exists():
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            ignore.write_text("*\n")
-    except OSError as error:
-        raise JournalError(f"the journal at {path} cannot be made: {error}") from error
-    return path

@@ -97,7 +97,7 @@ def _judge_json(
         for holder, key in slots:
             holder[key] = ""
         slots[0].holder[slots[0].key] = found.text
-        mends.append(f"took the JSON in {what} out of its wrapping")
+        mends.append(f"took the JSON in {what.partition(' of ')[0]} out of its wrapping")  # quotes no answer
     return False, ""
 
 

@@ -17,6 +17,8 @@ from ukemi.errors import AgentTickError
 if TYPE_CHECKING:
     from ukemi._calls.model.relay import Relay
 
+SPENT_HEADER = "x-ukemi-spent"  # in which a gateway lists the remedies that it has used up
+
 
 class Route(NamedTuple):
     """One target. `link` is the door's own: whatever it needs to reach the target."""
@@ -85,10 +87,12 @@ class ProviderError(AgentTickError):
 
 
 class Door(ABC):
+    is_shared = False  # by callers who must not see each other's words, or bench each other's targets
+
     @abstractmethod
     def send(self, route: Route, body: Json, seconds: float | None) -> Reply | Awaitable[Reply]:
         """Send `body` once, and wait at most `seconds`. An error status may be returned, or raised in any form."""
 
-    def error(self, failure: ProviderError, reply: Reply) -> Exception:
-        """The exception that this door's callers expect for `failure`."""
+    def error(self, failure: ProviderError, reply: Reply | None) -> Exception:
+        """The exception that this door's callers expect for `failure`, which has no `reply` if nothing was sent."""
         return failure

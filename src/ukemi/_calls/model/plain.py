@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from ukemi import _clock
 from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.diagnose import diagnose
 from ukemi._calls.explain import chain
-from ukemi._calls.model.door import Door, ProviderError, Reply, Route
+from ukemi._calls.model.door import SPENT_HEADER, Door, ProviderError, Reply, Route
 from ukemi._calls.run import Run
 from ukemi._calls.work import Failure, Work
 from ukemi._cascade.policy import Policy
@@ -25,6 +26,8 @@ MAX_BODY_BYTES = 256 * 2**20
 _NEVER_CONNECTED = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError", "ConnectionTimeoutError"}
 _FAIR_WAIT = 10.0  # a caller who gives up sooner has shown nothing about the target
 _FAIR_STALL = 1.0  # the same, for a connection and for the policy's `first_token_timeout`
+_STATUSES = {"auth": 401, "quota": 429, "rate_limited": 429}
+_ABOUT_THE_REQUEST = (400, 413, 422)
 _MAY_HAVE_ACTED = "the provider may have acted on this request, so it is not sent again"
 
 
@@ -43,6 +46,7 @@ class PlainCall(Work[Reply]):
         self.routes = routes
         self.lanes = [route.lane for route in routes]
         self.door = door
+        self.confidential = door.is_shared
         self.policy = policy
         self._acts = acts
 
@@ -56,6 +60,14 @@ class PlainCall(Work[Reply]):
     def attempt(self, run: Run) -> Steps[Reply | Failure]:
         self.run = run
         return self.exchange(run, self.addressed(self.routes[run.target]), run.time_for_attempt())
+
+    def give_up(self, run: Run, failure: Failure) -> Reply:
+        if failure.error is not None:
+            raise failure.error
+        found = failure.found  # another process has benched the target, and its error stayed there
+        body = json.dumps({"type": "error", "error": {"type": found.cause, "message": found.root_cause}}).encode()
+        error = ProviderError(found.root_cause, _STATUSES.get(found.cause, 503), {}, body)
+        raise run.attach(self.door.error(error, None))
 
     def exchange(self, run: Run, body: Json, seconds: float | None) -> Steps[Reply | Failure]:
         """Send `body` and `receive` the reply within `seconds`. Only a reply that is handed on stays open."""
@@ -132,6 +144,11 @@ class PlainCall(Work[Reply]):
                 else min(max(run.policy.first_token_timeout or _FAIR_WAIT, _FAIR_STALL), _FAIR_WAIT)
             )
             failure.counts = perf_counter() - run.frame.began >= fair
+        if self.door.is_shared and status in _ABOUT_THE_REQUEST:
+            failure.counts = False  # such an error can echo the request, and so be made to read like a bad key
+        answer = failure.value or getattr(failure.error, "response", failure.error)
+        if spent := (getattr(answer, "headers", None) or {}).get(SPENT_HEADER):
+            failure.spent = frozenset(spent.replace(",", " ").split())
         turned_away = isinstance(status, int) and status != 408 and (400 <= status < 500 or status in (503, 529))
         if not (unsent or turned_away) and self.acts():
             failure.unsafe = _MAY_HAVE_ACTED

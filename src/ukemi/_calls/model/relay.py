@@ -103,13 +103,12 @@ class Relay:
 
     def _fail(self, failure: Failure) -> None:
         failure = self._call.weighed(self._run, failure)
+        cause = failure.found.root_cause  # the record may leave out its particulars
         fail_late(self._run, failure, _DELIVERED)
         self.error = failure.error
         event = self.watcher.error_event  # as a rule the provider's own, but SDKs raise only for a nested `error`
         raises = b'"error":' in event and b"response.failed" not in event
-        self.error_event = (
-            event if raises else event + self._call.wire.error_event(failure.found.root_cause, "api_error")
-        )
+        self.error_event = event if raises else event + self._call.wire.error_event(cause, "api_error")
 
     def _own(self, message: str, *, timed_out: bool = False) -> Exception:
         body = json.dumps(self._call.wire.error_body(message, "api_error")).encode()

@@ -1,0 +1,152 @@
+"""What a client is told: the provider's own answer or error, and in `x-ukemi-*` headers how it came about."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ukemi._calls.diagnose import diagnose
+from ukemi._calls.model.door import SPENT_HEADER, ProviderError
+from ukemi._calls.run import Run
+from ukemi._calls.work import Failure
+from ukemi._diagnosis.redact import redact
+from ukemi._gateway.door import HttpReply
+from ukemi._gateway.endpoints import Refused
+from ukemi._gateway.routing import HOP_BY_HOP
+from ukemi._wire.messages import MESSAGES
+from ukemi._wire.wire import Json, Wire
+from ukemi.errors import LimitExceeded
+
+Headers = list[tuple[bytes, bytes]]
+
+_LONGEST_HEADER = 1000
+_LARGEST_ERROR = 2**20
+_JSON = (b"content-type", b"application/json")
+_NO_RETRY = (b"x-should-retry", b"false")
+# These speak of the connection to the provider or of its site, not of the answer.
+_NOT_RELAYED = HOP_BY_HOP | {"content-encoding", "set-cookie", "location", "alt-svc", "strict-transport-security"}
+_NOT_RELAYED_PREFIXES = ("x-ukemi-", "x-should-retry", "access-control-", "proxy-")
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Headers
+    body: bytes
+
+
+def plain(value: Json) -> Answer:
+    return Answer(200, [_JSON], json.dumps(value).encode())
+
+
+def refusal(wire: Wire, refused: Refused) -> Answer:
+    advice = (b"retry-after", b"1") if refused.passing else _NO_RETRY
+    return Answer(refused.status, [_JSON, advice], _own_error(wire, refused.status, str(refused), refused.code))
+
+
+def headers_for(reply: HttpReply, run: Run) -> Headers:
+    return _encoded(_relayed(reply.headers)) + _story(run, reply.target)
+
+
+def final_error(wire: Wire, error: Exception, run: Run) -> Answer:
+    place, failure = next((place, each) for place, each in enumerate(run.failures) if each.error is error)
+    status, relayed = _status(failure), []
+    body = _providers_error(error) if isinstance(error, ProviderError) else None
+    if not failure.sent:
+        message = f"{failure.found.root_cause} This request was not sent."
+        # The error is an earlier call's, perhaps another client's: only its kind is this one's to see.
+        body = body and _reworded(body, message)
+        if failure.found.wait_s:
+            relayed = [("retry-after", str(math.ceil(failure.found.wait_s)))]
+    elif isinstance(error, ProviderError):
+        message = error.message
+        relayed = [(name, redact(value)) for name, value in _relayed(error.headers) if name != "content-type"]
+        if 300 <= error.status < 400:
+            message, body = f"The provider answered with a redirect ({error.status}), which is never followed.", None
+    else:
+        message = f"The gateway got no answer from the provider. {diagnose(error, layer='model').root_cause}"
+    if isinstance(error, LimitExceeded):
+        message = f"The gateway's policy ended the call: {error}."
+    target = run.work.lanes[run.past[place].target if place < len(run.past) else run.target].name
+    headers = [_JSON, _NO_RETRY, *_encoded(relayed), *_story(run, target)]
+    return Answer(status, headers, body or _own_error(wire, status, message))
+
+
+def _status(failure: Failure) -> int:
+    error = failure.error
+    if isinstance(error, ProviderError) and 400 <= error.status < 600:
+        return error.status
+    return 504 if failure.found.cause in ("timeout", "limit") else 502
+
+
+def _providers_error(error: ProviderError) -> bytes | None:
+    """Its body less any key that it echoes, unless that is a page or something else that no client can read."""
+    if len(error.body) > _LARGEST_ERROR:
+        return None
+    text = redact(error.body.decode(errors="replace"))
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    states_error = error.status >= 400 or (isinstance(parsed, dict) and parsed.get("error"))
+    return text.encode() if states_error else None
+
+
+def _reworded(body: bytes, message: str) -> bytes | None:
+    envelope: Any = json.loads(body)
+    if not (isinstance(envelope, dict) and isinstance(inner := envelope.get("error"), dict)):
+        return None
+    kind = {name: inner[name] for name in ("type", "code") if name in inner}
+    return json.dumps({"type": "error", "error": kind | {"message": message}}).encode()
+
+
+def _own_error(wire: Wire, status: int, message: str, code: str | None = None) -> bytes:
+    body = wire.error_body(message, _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error"))
+    if code and wire is not MESSAGES:
+        body["error"]["code"] = code
+    return json.dumps(body).encode()
+
+
+def _relayed(headers: Any) -> list[tuple[str, str]]:
+    return [
+        (name, value)
+        for given, value in headers.items()
+        if (name := given.lower()) not in _NOT_RELAYED and not name.startswith(_NOT_RELAYED_PREFIXES)
+    ]
+
+
+def _encoded(headers: list[tuple[str, str]]) -> Headers:
+    return [(name.encode(), value.encode()) for name, value in headers if value.isprintable()]
+
+
+def _story(run: Run, target: str) -> Headers:
+    report = run.report
+    headers = [
+        (b"x-ukemi-id", report.id.encode()),
+        (b"x-ukemi-target", _header_text(target)),
+        (b"x-ukemi-attempts", b"%d" % run.number),
+    ]
+    if changes := [entry.change for entry in report.attempts if entry.change]:
+        headers.append((b"x-ukemi-repairs", _header_text("; ".join(dict.fromkeys(changes)))))
+    if run.setback is not None:
+        headers.append((b"x-ukemi-code", run.setback.diagnosis.error_code.encode()))
+        if run.setback.spent:
+            headers.append((SPENT_HEADER.encode(), ", ".join(sorted(run.setback.spent)).encode()))
+    return headers
+
+
+def _header_text(text: str) -> bytes:
+    if not (text.isascii() and text.isprintable()):
+        text = re.sub(r"[^ -~]+", lambda found: quote(found[0], errors="replace"), text)
+    return text[:_LONGEST_HEADER].strip().encode()

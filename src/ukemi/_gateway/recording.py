@@ -1,0 +1,55 @@
+"""Recoveries go to the journal. The default one stays unopened, and SQLAlchemy unloaded, until it is needed."""
+
+from __future__ import annotations
+
+import logging
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from ukemi import _settings
+from ukemi._calls import follower
+from ukemi._cascade.events import Event
+from ukemi._journal.default import default_path, made_default
+from ukemi._observe import bus, counts, recorder
+from ukemi.errors import JournalError
+
+_log = logging.getLogger("ukemi")
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    def at_first_event(_: Event) -> None:
+        if bus.journal_location() is None:
+            _use_default()
+            threading.Thread(target=follower.start, daemon=True).start()  # it waits for the journal
+
+    if _settings.journal_location() is None and _has_saved_policy():
+        _use_default()
+    follower.start()
+    bus.sinks.append(at_first_event)
+    try:
+        yield
+    finally:
+        bus.sinks.remove(at_first_event)
+        if bus.journal_location() is None and any(counts.totals().values()):
+            _use_default()
+        recorder.flush()
+
+
+def _use_default() -> None:
+    try:
+        made_default()
+    except JournalError as error:  # a read-only folder, which is no reason to stop serving
+        _log.warning("ukemi: %s", error)
+    bus.use_journal(str(default_path()))
+
+
+def _has_saved_policy() -> bool:
+    """Such a policy has to hold from the first call on."""
+    try:
+        with closing(sqlite3.connect(f"{default_path().as_uri()}?mode=rw", uri=True)) as connection:
+            return connection.execute("SELECT 1 FROM ukemi_policies LIMIT 1").fetchone() is not None
+    except sqlite3.Error:
+        return False

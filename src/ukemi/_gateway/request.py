@@ -1,0 +1,96 @@
+"""A client's request, and the limits on it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic_core import from_json
+
+from ukemi._gateway.endpoints import ENDPOINTS, Refused
+from ukemi._settings.routes import LONGEST_MODEL_NAME
+from ukemi._wire import json_text
+from ukemi._wire.chat import CHAT
+from ukemi._wire.messages import MESSAGES
+from ukemi._wire.wire import Json, Wire
+
+Receive = Callable[[], Awaitable[Json]]
+
+MAX_BODY_BYTES = 64 * 2**20
+MAX_HEADER_BYTES = 32 * 2**10
+
+
+class HungUp(Exception):
+    """The client left before its request was complete."""
+
+
+class Request:
+    raw = b""
+    size = 0  # of the body, so far
+
+    def __init__(self, scope: Json) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.query: str = scope["query_string"].decode("latin-1")
+        self.headers: dict[str, str] = {}
+        self.header_bytes = len(self.query)
+        self.body: Json = {}
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode(errors="replace")
+            self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
+            self.header_bytes += len(name) + len(value)
+        self.endpoint = ENDPOINTS.get(self.path)
+
+    @property
+    def wire(self) -> Wire:
+        """The format in which this client expects errors."""
+        if self.endpoint is not None and self.endpoint.method == "POST":
+            return self.endpoint.wire
+        return MESSAGES if "anthropic-version" in self.headers or "/messages" in self.path else CHAT
+
+    def check_head(self) -> None:
+        if self.header_bytes > MAX_HEADER_BYTES:
+            raise Refused(431, "The request's headers are larger than the gateway's limit of 32 KiB.")
+        if self.headers.get("content-encoding", "identity") != "identity":
+            raise Refused(415, "The gateway does not take compressed requests.")
+        _check_size(int(self.headers.get("content-length", 0)))
+
+    async def read(self, receive: Receive, hold: Callable[[int], None]) -> None:
+        """`hold` is told of each piece, and may refuse it."""
+        pieces, more = [], True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise HungUp
+            pieces.append(piece := message.get("body", b""))
+            self.size += len(piece)
+            hold(len(piece))
+            _check_size(self.size)
+            more = message.get("more_body", False)
+        self.raw = b"".join(pieces).removeprefix(b"\xef\xbb\xbf")
+
+    def parse(self) -> None:
+        body = _loads(self.raw)
+        if not isinstance(body, dict):
+            raise Refused(400, "The request's body must be a JSON object.")
+        model = body.get("model", "")
+        if not isinstance(model, str) or len(model) > LONGEST_MODEL_NAME or not model.isprintable():
+            raise Refused(400, f"The request's 'model' must be a name of at most {LONGEST_MODEL_NAME} characters.")
+        self.body = body
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise Refused(413, "The request is larger than the gateway's limit of 64 MiB.")
+
+
+def _loads(raw: bytes) -> Any:
+    """The fast parser stops at about the same depth, but also at half a surrogate pair, which JavaScript sends."""
+    try:
+        return from_json(raw, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        pass
+    try:
+        return json_text.loads(raw)
+    except json_text.NotJSON as error:
+        raise Refused(400, f"The request's body cannot be read: {error}.") from None

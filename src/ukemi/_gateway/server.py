@@ -1,0 +1,122 @@
+"""Runs the gateway on uvicorn."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ukemi import _settings
+from ukemi._calls.frames import OUTERMOST
+from ukemi._calls.policies import in_force
+from ukemi._gateway.app import Gateway
+from ukemi._gateway.door import open_session
+from ukemi._gateway.guard import Guard
+from ukemi._gateway.recording import recording
+from ukemi._gateway.routing import NamedRoutes, OneUpstream, Routing
+from ukemi._settings.routes import base_url
+from ukemi.errors import SettingsError
+
+_KEEP_ALIVE_S = 75  # longer than clients and load balancers keep a connection, so that they are the ones to close it
+_LAST_WORDS_S = 1.0  # for the errors that end the answers which outlast the drain
+_BACKLOG = 2048
+
+
+def run(host: str, port: int, upstream: str | None, announce: Callable[[str], object]) -> None:
+    """Serve until SIGTERM or SIGINT. `announce` is given the URL."""
+    routing = choose_routing(upstream)
+    guard = Guard(host, passes_keys=upstream is not None)
+    _allow_open_files()
+    for stop in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises it again once it has drained
+        signal.signal(stop, lambda *_: sys.exit(0))
+    with listen(host, port) as listener, recording():
+
+        async def serve() -> None:
+            async with serving(routing, guard) as server:
+                in_force(OUTERMOST, None)
+                gc.freeze()  # modules are never garbage, and every full collection would walk them
+                announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+                with suppress(SystemExit):
+                    await server.serve([listener])
+
+        with asyncio.Runner(loop_factory=_new_loop) as runner:
+            runner.run(serve())
+
+
+def choose_routing(upstream: str | None) -> Routing:
+    if upstream is not None:
+        try:
+            return OneUpstream(base_url(upstream))
+        except ValueError as error:
+            raise SettingsError(f"--upstream: {error}") from None
+    if routes := _settings.settings().routes:
+        return NamedRoutes(routes)
+    where = _settings.settings_file() or "a ukemi.toml"
+    raise SettingsError(
+        f"the gateway has nowhere to send requests: pass --upstream URL, or add [[routes.NAME]] to {where}"
+    )
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise SettingsError(f"the gateway cannot listen on {host}, port {port}: {reason}") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # frees the place of a client that has stopped reading for good
+        milliseconds = min(int(_settings.settings().gateway.timeout * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
+
+
+@asynccontextmanager
+async def serving(routing: Routing, guard: Guard) -> AsyncIterator[uvicorn.Server]:
+    limits = _settings.settings().gateway
+    async with open_session(limits.timeout) as session:
+        config = uvicorn.Config(
+            Gateway(routing, guard, limits, session),
+            interface="asgi3",
+            http=HttpToolsProtocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,  # the provider's is relayed, and its reset times are read against it
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=limits.drain,  # type: ignore[arg-type]
+        )
+        server = uvicorn.Server(config)
+        yield server
+        if unfinished := server.server_state.tasks:
+            await asyncio.wait(unfinished, timeout=_LAST_WORDS_S)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def _allow_open_files() -> None:
+    """Each request holds two sockets, and the usual soft limit is 1,024."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 4 * _settings.settings().gateway.max_requests + 256
+        most = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))

@@ -1,0 +1,26 @@
+"""The shared fault scenarios, through the gateway, from clients that keep their own default retries."""
+
+import pytest
+
+from tests.model.asking import ask, connect
+from tests.model.scenarios import STALL_POLICY, cases
+
+BACKUPS = {
+    None: [],
+    "model": [{"model": "backup"}],
+    "account": [{"model": "backup", "api_key_env": "BACKUP_KEY"}],
+}
+
+
+def marked(case):
+    """The door is the same in every format, so `make test` takes one."""
+    return pytest.param(case, marks=[pytest.mark.slow] * (case.scenario.stalls or case.format != "chat"))
+
+
+@pytest.mark.parametrize("case", [marked(case) for case in cases()], ids=str)
+def test_scenario(case, gateway, provider, clock):
+    policy = "".join(f"{name} = {value}\n" for name, value in STALL_POLICY.items()) * case.scenario.stalls
+    url = gateway({}, *BACKUPS[case.scenario.fallback], more=f"[policy]\n{policy}")
+    with connect(case.format, url, key="the-key-of-a-client") as client:
+        heard = ask(client, case.format, case.arrange(provider) | {"model": "smart"}, case.stream)
+    case.verify(heard, provider, clock.waits)
