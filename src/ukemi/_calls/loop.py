@@ -32,7 +32,7 @@ def recovering(work: Work[T], first: tuple[Frame, Failure] | None = None) -> Ste
     outcome: T | Failure
     if first is not None:
         run.number, (run.frame, outcome) = 1, first
-    elif run.parent is not None and (limit := run.parent.limit_reached(work.layer if work.is_turn else "")) is not None:
+    elif run.parent and not work.started and (limit := run.parent.limit_reached(work.layer if work.is_turn else "")):
         raise limit
     else:
         outcome = yield from _attempt(run, work)
@@ -67,7 +67,7 @@ def fail_late(run: Run, failure: Failure, reason: str) -> None:
 
 
 def _attempt(run: Run, work: Work[T]) -> Steps[T | Failure]:
-    if (refusal := (yield from admit(run))) is not None:
+    if (run.number or not work.started) and (refusal := (yield from admit(run))) is not None:
         return refusal
     run.number += 1
     if run.frame is not None:

@@ -74,11 +74,11 @@ class Run:
         if self.bounds.task is not None:
             self.bounds.task.progress(busy_for)
 
-    def repaired(self, change: str) -> None:
+    def repaired(self, change: str, *, learnt: bool = False) -> None:
         """Record a change that took no failed attempt: a fence removed, or a remembered lesson applied."""
         change = _clean(change)
         self._enter(result="repaired", change=change)
-        self.emit("repaired", change, tier=2, change=change)
+        self.emit("repaired", change, tier=2, change=change, learnt=learnt)
 
     def partly_done(self, gap: str) -> None:
         self.report.outcome = "partial"

@@ -59,6 +59,7 @@ class Work(ABC, Generic[T]):
     policy: Policy | None = None  # the one given in code
     is_turn = True  # False: a request to a model's provider that is no turn of an agent, such as an embedding
     confidential = False  # True: what is recorded quotes no error and no hint, since those can echo a prompt
+    started = False  # its first attempt has gone out ahead of the loop, so nothing can refuse that any more
     retries = True  # False: a plain repeat is never wanted, so the call does not wait for a probe either
 
     @abstractmethod

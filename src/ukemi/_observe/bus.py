@@ -46,7 +46,7 @@ def emit(event: Event) -> None:
 
 
 def _write_log(event: Event) -> None:
-    level = logging.INFO if event.name in _QUIET else logging.WARNING
+    level = logging.INFO if event.name in _QUIET or event.data.get("learnt") else logging.WARNING
     _log.log(level, "ukemi: %s", " ".join(event.message.split()), extra={"ukemi_event": event})
 
 

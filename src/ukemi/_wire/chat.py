@@ -17,9 +17,10 @@ _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_b
 class Chat(Wire):
     name = "chat"
     path = "/chat/completions"
+    call_name = "chat.completions"
     history_key = "messages"
     caps = ("max_tokens", "max_completion_tokens")
-    notable = re.compile(rb'"(?:finish_reason": ?"|refusal": ?"|usage": ?\{|error")|\[DONE\]')
+    notable = re.compile(rb'"(?:finish_reason": ?"|refusal": ?"|usage": ?\{|error")')
 
     def entry(self, item: Json) -> Entry:
         match item.get("role"):

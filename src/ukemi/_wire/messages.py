@@ -21,7 +21,7 @@ _REASONING = ("thinking", "redacted_thinking")
 
 
 class Messages(Wire):
-    name = "messages"
+    name = call_name = "messages"
     path = "/messages"
     history_key = "messages"
     caps = ("max_tokens",)

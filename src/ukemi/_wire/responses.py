@@ -19,10 +19,11 @@ _HARMLESS = ("function", "custom", "namespace", "computer", "local_shell", "appl
 
 
 class Responses(Wire):
-    name = "responses"
+    name = call_name = "responses"
     path = "/responses"
     history_key = "input"
     caps = ("max_output_tokens",)
+    preamble = (b"event: response.created\n", b"event: response.in_progress\n")
     notable = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 
     def say(self, role: str, text: str) -> Json:

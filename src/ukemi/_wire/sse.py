@@ -10,8 +10,8 @@ from ukemi._wire.wire import ODD_SHAPE, Progress, Wire
 
 MAX_EVENT_BYTES = 64 * 2**20
 
-_EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)", re.DOTALL)
 _BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\r\r")
+_BLANK_LINE, _PLAIN_BLANK_LINE = re.compile(b"|".join(_BLANK_LINES)), re.compile(b"\n\n")  # the plain one is faster
 
 
 class Watcher:
@@ -21,6 +21,7 @@ class Watcher:
         self.progress = Progress(choices)
         self.error_event = b""  # the provider's own; it and whatever follows it are not given back
         self._wire = wire
+        self._notable = wire.notable.search
         self._pending = bytearray()
 
     @property
@@ -30,15 +31,19 @@ class Watcher:
     def feed(self, chunk: bytes) -> bytes:
         if self._pending or not chunk.endswith(b"\n\n"):
             chunk = self._whole_events(chunk)
-        if self.progress.content and not self._wire.notable.search(chunk):
+        if self.progress.content and not self._notable(chunk) and b"[DONE]" not in chunk:
             return chunk
-        for event in _EVENT.finditer(chunk):
-            if not self.progress.content or self._wire.notable.search(chunk, *event.span()):
-                had_content = self.progress.content
-                self._note(event[0])
+        start = 0
+        for blank in (_BLANK_LINE if b"\r" in chunk else _PLAIN_BLANK_LINE).finditer(chunk):
+            event, had_content = chunk[start : blank.end()], self.progress.content
+            if not event.startswith(self._wire.preamble) and (
+                not had_content or self._notable(event) or b"[DONE]" in event
+            ):
+                self._note(event)
                 if self.progress.error:
-                    self.progress.content, self.error_event = had_content, event[0]
-                    return chunk[: event.start()]
+                    self.progress.content, self.error_event = had_content, event
+                    return chunk[:start]
+            start = blank.end()
         return chunk
 
     def finish(self) -> bytes:

@@ -70,8 +70,10 @@ class Progress:
 class Wire(ABC):
     name: str
     path: str
+    call_name: str
     history_key: str
     caps: tuple[str, ...]  # the names of the output cap; the first is the one that servers know best
+    preamble: tuple[bytes, ...] = ()  # how the events begin that never matter
     notable: re.Pattern[bytes]  # finds each event that matters once a stream's content has begun
 
     # Requests

@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
+from time import perf_counter
 
+from ukemi._calls.frames import OUTERMOST, Frame, running
 from ukemi._calls.loop import recovering
 from ukemi._calls.model.door import Door, Reply, Route
 from ukemi._calls.model.draft import Draft
-from ukemi._calls.model.lessons import notebook
 from ukemi._calls.model.plain import PlainCall
 from ukemi._calls.model.relay import Relay
+from ukemi._calls.policies import limits_attempts
 from ukemi._calls.run import Run
 from ukemi._calls.work import Failure
 from ukemi._cascade.policy import Policy
-from ukemi._cascade.steps import Steps
+from ukemi._cascade.steps import Call, Steps
 from ukemi._diagnosis.catalogue import known_cause
 from ukemi._diagnosis.model import Diagnosis
 from ukemi._wire.answers import Fault, correction, judge
@@ -32,21 +35,68 @@ class ModelCall(PlainCall):
     is_turn = True
     _draft: Draft | None = None
     _drafted_for = -1
+    _first: Reply | Exception | None = None  # what came of a request that went out ahead of the loop
     _flawed: Reply | None = None  # the latest answer that came with a fault
     _fault: tuple[Fault, Answer, int] | None = None  # of the latest attempt, with its output tokens
 
     def __init__(self, wire: Wire, body: Json, routes: Sequence[Route], door: Door, policy: Policy | None) -> None:
         if len(routes) > 1 and wire.is_anchored(body):
             routes = [route for route in routes if route.lane.credential == routes[0].lane.credential]
-        super().__init__(wire.path[1:].replace("/", "."), body, routes, door, policy)
+        super().__init__(wire.call_name, body, routes, door, policy)
         self.wire = wire
 
     def steps(self) -> Steps[Reply]:
-        """The whole call. The reply has a `body`, or else a `relay`."""
+        """The whole call. The reply has a `body`, or else a `relay`.
+
+        Where nothing can stand in its way, the first request goes out ahead of the loop, which a sound answer then
+        never enters. Anything else is handed to the loop as its first attempt, and judged there.
+        """
+        parent, route = running.get(), self.routes[0]
+        bounds, breaker = OUTERMOST if parent is None else parent.bounds, route.lane.breaker
+        unbound = not (self.body.get("stream") or bounds.budgets or bounds.task or limits_attempts(bounds, self.policy))
+        if unbound and breaker is not None and breaker.calm and not route.notebook.general:
+            if parent is not None and (limit := parent.limit_reached("model")):
+                raise limit
+            self.started, self._began = True, perf_counter()
+            try:
+                first: Reply = yield Call(partial(self.door.send, route, self.addressed(route), None))
+            except Exception as error:
+                self._first = error
+            else:
+                if self._is_sound(first):
+                    breaker.successes += 1
+                    bounds.count_healthy()
+                    if parent is not None:
+                        parent.mark_success("model")
+                    return first
+                self._first = first
         reply = yield from recovering(self)
         if reply.relay is not None:
             reply.relay.hand_over()
         return reply
+
+    def _is_sound(self, reply: Reply) -> bool:
+        if reply.status != 200 or not reply.body:
+            return False
+        try:
+            parsed = json.loads(reply.body.decode())
+            answer = self.wire.read(parsed)
+            if answer is None or answer.stop != "done" or judge(self.wire, self.body, answer, None):
+                return False
+        except ODD_SHAPE:
+            return False
+        reply.parsed = parsed
+        return True
+
+    def prepare(self, run: Run, frame: Frame) -> None:
+        if self._first is not None:
+            frame.began = self._began
+
+    def send(self, route: Route, body: Json, seconds: float | None) -> Steps[Reply]:
+        first, self._first = self._first, None
+        if isinstance(first, Exception):
+            raise first
+        return first or (yield from super().send(route, body, seconds))
 
     def acts(self) -> bool:
         try:
@@ -63,10 +113,10 @@ class ModelCall(PlainCall):
         self.run, self._fault = run, None
         if self._drafted_for != run.target:
             route = self.routes[run.target]
-            self._draft = Draft(self.wire, self.addressed(route), notebook(route.key, self.wire), run.policy)
+            self._draft = Draft(self.wire, self.addressed(route), route.notebook, run.policy)
             self._drafted_for, run.hint = run.target, None
-            if change := (yield from _unless_odd(self.draft.recall())):
-                run.repaired(f"as learnt before, {change}")
+            if self._first is None and (change := (yield from _unless_odd(self.draft.recall()))):
+                run.repaired(f"as learnt before, {change}", learnt=True)
         seconds, first_token = run.time_for_attempt(), run.policy.first_token_timeout
         if first_token and self.body.get("stream"):
             seconds = min(seconds or first_token, first_token)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ukemi._calls import memory
+from ukemi._calls.model.lessons import Notebook
 from ukemi._calls.work import Lane
 from ukemi._diagnosis.redact import redact
 from ukemi._wire.wire import Json
@@ -24,24 +25,21 @@ class Route(NamedTuple):
     """One target. `link` is the door's own: whatever it needs to reach the target."""
 
     model: str
-    endpoint: str
-    key: str
     lane: Lane
+    notebook: Notebook
     link: Any
 
 
 def route(model: str, endpoint: str, credential: str, link: Any = None, *, name: str = "") -> Route:
     """The same model, endpoint and credential share one breaker and one set of lessons. Cheap enough for each call."""
-    key, lane = memory.remembered(
-        ("lane", model, endpoint, credential, name), lambda: _lane(model, endpoint, credential, name)
-    )
-    return Route(model, endpoint, key, lane, link)
+    key = ("route", model, endpoint, credential, name)
+    lane, notebook = memory.remembered(key, lambda: _meet(*key[1:]))
+    return Route(model, lane, notebook, link)
 
 
-def _lane(model: str, endpoint: str, credential: str, name: str) -> tuple[str, Lane]:
+def _meet(model: str, endpoint: str, credential: str, name: str) -> tuple[Lane, Notebook]:
     account = hashlib.sha256(f"{endpoint} {credential}".encode(errors="replace")).hexdigest()[:12]
-    key = f"{model} at {redact(endpoint)} ({account})"
-    return key, Lane(name or model, memory.breaker(key), account)
+    return Lane(name or model, memory.breaker(f"{model} at {redact(endpoint)} ({account})"), account), Notebook()
 
 
 class Reply:
@@ -49,6 +47,7 @@ class Reply:
 
     relay: Relay | None = None  # set on a stream that is handed to the caller
     received = 0  # bytes, before it is handed on
+    parsed: Json | None = None  # `body`, if recovery has read it
     opaque = False  # it is not in the wire format, and is handed on unread
     mended = False  # `body` is no longer what the provider sent
 
@@ -92,6 +91,10 @@ class Door(ABC):
     @abstractmethod
     def send(self, route: Route, body: Json, seconds: float | None) -> Reply | Awaitable[Reply]:
         """Send `body` once, and wait at most `seconds`. An error status may be returned, or raised in any form."""
+
+    def timeout(self) -> float:
+        """The longest that one read may take when recovery sets no limit. A task's watchdog allows for it."""
+        return 600.0
 
     def error(self, failure: ProviderError, reply: Reply | None) -> Exception:
         """The exception that this door's callers expect for `failure`, which has no `reply` if nothing was sent."""

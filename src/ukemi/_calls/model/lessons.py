@@ -8,7 +8,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from ukemi._calls import memory
 from ukemi._diagnosis.model import Facts
 from ukemi._wire.compaction import size
 from ukemi._wire.parameters import Change
@@ -85,15 +84,15 @@ NONE = Lessons()
 
 
 class Notebook:
-    """One target's lessons. What it says of a size or of reasoning holds for one conversation."""
+    """One target's lessons, by wire format. What it says of a size or of reasoning holds for one conversation."""
 
     def __init__(self) -> None:
+        self.general: dict[Wire, Lessons] = {}
         self.summaries: Recent[str] = Recent(_MOST_CONVERSATIONS)
-        self._general = NONE
         self._conversations: Recent[Lessons] = Recent(_MOST_CONVERSATIONS)
 
     def recall(self, wire: Wire, body: Json) -> Lessons:
-        general = self._general
+        general = self.general.get(wire, NONE)
         if not self._conversations.entries:
             return general
         own = self._conversations.entries.get(_conversation(wire, body), NONE)
@@ -106,16 +105,13 @@ class Notebook:
 
     def remember(self, wire: Wire, body: Json, lessons: Lessons) -> None:
         """Called once the target has accepted a request with these mends."""
-        changes = tuple(dict.fromkeys(self._general.changes + lessons.changes))[-_MOST_CHANGES:]
-        self._general = Lessons(changes, lessons.pair, window=lessons.window or self._general.window)
+        known = self.general.get(wire, NONE)
+        changes = tuple(dict.fromkeys(known.changes + lessons.changes))[-_MOST_CHANGES:]
+        self.general[wire] = Lessons(changes, lessons.pair or known.pair, window=lessons.window or known.window)
         if lessons.window or lessons.unverifiable:
             self._conversations.put(_conversation(wire, body), lessons)
 
 
-def notebook(target: str, wire: Wire) -> Notebook:
-    return memory.remembered(("lessons", target, wire.name), Notebook)
-
-
-def _conversation(wire: Wire, body: Json) -> int:
+def _conversation(wire: Wire, body: Json) -> Hashable:
     first = next((item for item in wire.history(body) if item.get("role") == "user"), None)
-    return hash(json.dumps(first, default=str))
+    return wire, hash(json.dumps(first, default=str))

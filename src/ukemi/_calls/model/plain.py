@@ -75,9 +75,9 @@ class PlainCall(Work[Reply]):
         reply: Reply | None = None
         outcome: Reply | Failure | None = None
         try:
-            if seconds is not None:
-                run.progress(seconds)
-            reply = yield Call(partial(self.door.send, self.routes[run.target], body, seconds))
+            if run.bounds.task is not None:
+                run.progress(seconds or self.door.timeout())
+            reply = yield from self.send(self.routes[run.target], body, seconds)
             if 200 <= reply.status < 300:
                 outcome = yield from self.receive(run, reply, until)
             else:
@@ -94,6 +94,10 @@ class PlainCall(Work[Reply]):
                 with suppress(Exception):
                     yield Call(reply.close)
         return self.weighed(run, outcome) if isinstance(outcome, Failure) else outcome
+
+    def send(self, route: Route, body: Json, seconds: float | None) -> Steps[Reply]:
+        reply: Reply = yield Call(partial(self.door.send, route, body, seconds))
+        return reply
 
     def receive(self, run: Run, reply: Reply, until: float | None) -> Steps[Reply | Failure]:
         """Take in a reply with a good status."""

@@ -62,7 +62,7 @@ class Relay:
         elif self._bounds.deadline is not None and self._handed_over and _clock.active.now() > self._bounds.deadline:
             self.broke(self._own("The deadline passed before the stream ended: it timed out.", timed_out=True))
         elif self._bounds.task is not None:
-            self._run.progress()
+            self._run.progress(self._idle or self._call.door.timeout())
         return events
 
     def broke(self, error: Exception) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import sys
 from collections.abc import Awaitable
 from types import ModuleType
 from typing import Any
@@ -28,7 +29,8 @@ class SDKDoor(Door):
         self._sdk = sdk
         self._client = client
         self._cast_to = cast_to
-        self._options = options
+        self._options = copy.copy(options) if body is None else options  # a page keeps its options for the next
+        self._asked = vars(options).copy()
         self._body = body
         self._how = how
 
@@ -36,49 +38,58 @@ class SDKDoor(Door):
         client, options, own_timeout = self._prepared(route, body, seconds)
         return self._reply(type(client).request(client, self._cast_to, options, **self._how), own_timeout)
 
-    def error(self, failure: ProviderError, reply: Reply) -> Exception:
-        assert isinstance(reply, SDKReply)
+    def timeout(self) -> float:
+        return self._own_timeout().read or super().timeout()
+
+    def error(self, failure: ProviderError, reply: Reply | None) -> Exception:
+        response = reply.http if isinstance(reply, SDKReply) else self._unsent(failure)
         error: Exception
         if failure.timed_out:
-            error = self._sdk.APITimeoutError(request=reply.http.request)
+            error = self._sdk.APITimeoutError(request=response.request)
             return error
         try:
             body = json.loads(failure.body)
         except (ValueError, RecursionError):
             body = failure.body.decode(errors="replace")
         # The status stays as it was, as it does when the SDK itself meets an error under 200.
-        error = self._client._make_status_error(failure.message, body=body, response=reply.http)
+        error = self._client._make_status_error(failure.message, body=body, response=response)
         return error
 
+    def _unsent(self, failure: ProviderError) -> Any:
+        request = self._client._client.build_request("POST", str(self._client.base_url))
+        library = sys.modules[type(request).__module__.partition(".")[0]]  # httpx, or its fork
+        return library.Response(failure.status, content=failure.body, request=request)
+
     def _prepared(self, route: Route, body: Json, seconds: float | None) -> tuple[Any, Any, Any]:
-        client = route.link if route.link is self._client else route.link()
-        asked = self._options
-        headers = dict(asked.headers or {})
-        changes: Json = {"max_retries": 0}
+        """The client, the options for it, and the caller's own timeout if `seconds` takes its place."""
+        client, options = route.link, self._options
+        fields = vars(options)  # the SDK made them for this call, and copies them before it changes any
+        fields.update(self._asked, max_retries=0)
         if self._body is not None:
-            changes |= {"json_data": body, "extra_json": None}
+            headers = fields["headers"] or {}
             if client is not self._client:
+                client = client()
                 headers = {name: value for name, value in headers.items() if name.lower().startswith(_SHARED_HEADERS)}
-                changes["params"] = {}
-            if seconds is not None and headers.get(RAW) != "true":
-                headers[RAW] = "stream"  # the body is then read piece by piece, against the clock
-            headers.setdefault(RAW, "raw")
-        own = asked.timeout if not isinstance(asked.timeout, self._sdk.NotGiven) else self._client.timeout
-        if seconds is not None:
-            own = own if hasattr(own, "read") else self._sdk.Timeout(own)
-            changes["timeout"] = self._sdk.Timeout(
-                **{name: min(limit or seconds, seconds) for name, limit in own.as_dict().items()}
-            )
-        elif client is not self._client:
-            changes["timeout"] = own
-        options = copy.copy(asked)
-        options.__dict__.update(changes, headers=headers)
-        return client, options, own if seconds is not None else None
+                fields.update(params={}, timeout=self._own_timeout())
+            # Against the clock, the body is read piece by piece. The older kind of raw response cannot do that.
+            mode = headers.get(RAW, "raw") if seconds is None or headers.get(RAW) == "true" else "stream"
+            fields.update(json_data=body, extra_json=None, headers={**headers, RAW: mode})
+        if seconds is None:
+            return client, options, None
+        own = self._own_timeout()
+        limits = {name: min(limit or seconds, seconds) for name, limit in own.as_dict().items()}
+        fields["timeout"] = self._sdk.Timeout(**limits)
+        return client, options, own
+
+    def _own_timeout(self) -> Any:
+        own = self._asked["timeout"]
+        own = self._client.timeout if isinstance(own, self._sdk.NotGiven) else own
+        return own if hasattr(own, "read") else self._sdk.Timeout(own)
 
     def _reply(self, result: Any, own_timeout: Any) -> Reply:
         if self._body is None or not hasattr(result, "http_response"):  # middleware may answer from a cache
             return Passed(result)
-        return self.reply_type(result, self._translate, own_timeout)
+        return self.reply_type(result, self._translate, own_timeout, self._how.get("stream", False))
 
     def _translate(self, error: Exception, request: Any) -> Exception:
         kinds = {kind.__name__ for kind in type(error).__mro__}

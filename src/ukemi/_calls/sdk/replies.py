@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from ukemi._calls.model.door import Reply
@@ -18,17 +19,21 @@ class SDKReply(Reply):
     `own_timeout` is the caller's, if the request went out with a shorter one.
     """
 
-    def __init__(self, raw: Any, translate: Callable[[Exception, Any], Exception], own_timeout: Any) -> None:
+    def __init__(
+        self, raw: Any, translate: Callable[[Exception, Any], Exception], own_timeout: Any, streamed: bool
+    ) -> None:
         self.raw = raw
         self.http = http = raw.http_response
-        super().__init__(http.status_code, http.headers, getattr(http, "_content", None))
+        super().__init__(http.status_code, http.headers, None if streamed else getattr(http, "_content", None))
         self._translate = translate
         self._own_timeout = own_timeout
         self._chunks: Any = None
 
-    def restore(self) -> None:
-        """Make the response give what recovery has made of it."""
-        if self.relay is not None:
+    def restore(self, *, shared: bool) -> None:
+        """Make the response give what recovery has made of it. It is `shared` if the caller asked for it raw."""
+        if self.parsed is not None and not shared:
+            self.http.json = partial(dict, self.parsed)
+        elif self.relay is not None:
             self._serve_relay()
         elif self.body is not None and (self.mended or self._chunks is not None):
             self.http._content = self.body
@@ -39,7 +44,7 @@ class SDKReply(Reply):
 
     def read(self, seconds: float | None) -> bytes | Awaitable[bytes]:
         if self._chunks is None:
-            self._begin(self.http.iter_bytes())
+            self._begin(filter(None, self.http.stream if self._is_plain() else self.http.iter_bytes()))
         token = None if seconds is None else self._limit(seconds)
         try:
             chunk: bytes = next(self._chunks, b"")
@@ -71,6 +76,10 @@ class SDKReply(Reply):
         finally:
             self.close()
 
+    def _is_plain(self) -> bool:
+        """Whether the bytes need none of the HTTP library's decoding, which costs more than watching them does."""
+        return "content-encoding" not in self.headers and not hasattr(self.http, "_content")
+
     def _begin(self, chunks: Any) -> None:
         self._chunks = chunks
         if self._own_timeout is not None and "network_stream" in self.http.extensions:
@@ -95,16 +104,17 @@ class AsyncSDKReply(SDKReply):
 
     async def read(self, seconds: float | None) -> bytes:
         if self._chunks is None:
-            self._begin(self.http.aiter_bytes())
+            self._begin(aiter(self.http.stream) if self._is_plain() else self.http.aiter_bytes())
         token = None if seconds is None else self._limit(seconds)
         try:
-            chunk: bytes = await anext(self._chunks, b"")
+            while (chunk := await anext(self._chunks, None)) == b"":
+                pass
         except Exception as error:
             raise self._translate(error, self.http.request) from error
         finally:
             if token:
                 _read_limit.reset(token)
-        return chunk
+        return chunk or b""
 
     async def close(self) -> None:
         await self.http.aclose()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from ukemi._calls.drivers import adrive, drive
 from ukemi._calls.loop import recovering
 from ukemi._calls.model.call import ModelCall
 from ukemi._calls.model.door import Route, route
+from ukemi._calls.model.lessons import Notebook
 from ukemi._calls.model.plain import PlainCall
 from ukemi._calls.model.target import Target
 from ukemi._calls.sdk.door import RAW, AsyncSDKDoor, Passed, SDKDoor
@@ -103,6 +105,8 @@ class _Wrapping:
             return run(self._close(client))
 
         vars(client).update(_ukemi=self, request=request, copy=copied, with_options=copied, close=close)
+        if type(client)._prepare_url.__qualname__ == "BaseClient._prepare_url":
+            vars(client)["_prepare_url"] = _Addresses(client).prepare
         return client
 
     def _request(self, client: Any, cast_to: Any, options: Any, how: Json) -> Steps[Any]:
@@ -111,14 +115,17 @@ class _Wrapping:
         door = AsyncSDKDoor if self.is_async else SDKDoor
         if wire is None:
             return (yield from self._pass_through(door(self.sdk, client, cast_to, options, None, how), client, options))
-        body = yield from _body(self.sdk, client, options)
+        if prepare := getattr(client, "_copy_and_prepare", None):
+            options = yield Call(partial(prepare, options))  # Anthropic's still hold models and iterators
+        body = _merged(self.sdk, options) if options.extra_json else options.json_data
+        wants_raw = bool(options.headers and options.headers.get(RAW))
         routes = self._routes(client, body.get("model", ""), options.headers)
         call = ModelCall(wire, body, routes, door(self.sdk, client, cast_to, options, body, how), self.policy)
         reply = yield from call.steps()
         if not isinstance(reply, SDKReply):
             return _result(reply)
-        reply.restore()
-        if options.headers and options.headers.get(RAW):
+        reply.restore(shared=wants_raw)
+        if wants_raw:
             return reply.raw
         try:
             return (yield Call(reply.raw.parse))
@@ -131,7 +138,7 @@ class _Wrapping:
         path = options.url.partition("?")[0]
         harmless = options.method in ("get", "head") or path.endswith(_HARMLESS_POSTS)
         name = f"{options.method.upper()} /{path.removeprefix('/v1').split('/')[1 if '/' in path else 0]}"
-        call = PlainCall(name, {}, [Route("", "", "", Lane(name), client)], door, self.policy, acts=not harmless)
+        call = PlainCall(name, {}, [Route("", Lane(name), Notebook(), client)], door, self.policy, acts=not harmless)
         call.retries = isinstance(getattr(options, "content", None), bytes | None)  # an iterator is used up
         return _result((yield from recovering(call)))
 
@@ -173,17 +180,26 @@ class _Wrapping:
         yield Call(partial(type(client).close, client))
 
 
+class _Addresses:
+    """The SDKs parse and join the same URL for every request. Doing it once pays for most of ukemi's own work."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._last: tuple[Any, str, Any] = (None, "", None)
+
+    def prepare(self, path: str) -> Any:
+        base, last = self._client.base_url, self._last
+        if last[0] is not base or last[1] != path:
+            last = self._last = base, path, type(self._client)._prepare_url(self._client, path)
+        return last[2]
+
+
 def _result(reply: object) -> Any:
     assert isinstance(reply, Passed)
     return reply.result
 
 
-def _body(sdk: ModuleType, client: Any, options: Any) -> Steps[Json]:
-    """The request as it will go out. Anthropic's SDK has not yet turned its models and iterators into JSON values."""
-    if prepare := getattr(client, "_copy_and_prepare", None):
-        options = yield Call(partial(prepare, options))
-    if not options.extra_json:
-        return options.json_data  # type: ignore[no-any-return]
+def _merged(sdk: ModuleType, options: Any) -> Json:
     merged = {**options.json_data, **options.extra_json}
     return {name: value for name, value in merged.items() if not isinstance(value, sdk.Omit | sdk.NotGiven)}
 
@@ -193,7 +209,7 @@ def _credential(client: Any, call_headers: Any) -> str:
     fields = vars(client)
     source = next((fields[name] for name in _KEY_SOURCES if fields.get(name)), None)
     keys = (
-        [str(id(source))]
+        [f"{os.getpid()} {id(source)}"]
         if source
         else [key for name in _KEY_FIELDS if isinstance(key := getattr(client, name, None), str)]
     )

@@ -1,0 +1,83 @@
+"""`ukemi demo`, from the checkout and as it is installed."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.support import missing, program
+
+ROOT = Path(__file__).parents[2]
+UV = str(Path(sys.executable).with_name("uv"))
+
+
+def run(*command, cwd, status=0):
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stdout + done.stderr
+    return " ".join((done.stdout + done.stderr).split())
+
+
+def assert_whole_demo(shown):
+    assert "1 of 8 bare, 7 of 8 wrapped" in shown
+    assert all(f" {step} " in shown for step in ("retry", "mend", "repaired", "reask", "compact", "fallback"))
+    assert "MODEL.ACCESS.QUOTA" in shown.partition("needs a person")[2]
+
+
+def installed(tmp_path, *requirements):
+    run(UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", "venv/bin/python", *requirements, cwd=tmp_path)
+    return tmp_path / "venv" / "bin"
+
+
+def test_the_demo_recovers_all_but_one_ticket(tmp_path):
+    assert_whole_demo(run(sys.executable, "-m", "ukemi", "demo", cwd=tmp_path))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_url_needs_a_model(tmp_path):
+    assert "go together" in run(sys.executable, "-m", "ukemi", "demo", "--base-url", "x", cwd=tmp_path, status=2)
+
+
+@pytest.mark.slow
+def test_the_demo_on_a_real_model_compacts(tmp_path, monkeypatch):
+    url = os.environ.get("UKEMI_TEST_MODEL_URL") or missing("needs a model server at UKEMI_TEST_MODEL_URL")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    shown = run(sys.executable, "-m", "ukemi", "demo", "--base-url", f"{url}/v1", "--model", "smol", cwd=tmp_path)
+    assert re.search("crashed BadRequestError.*CONTEXT_OVERFLOW.* compact dropped", shown)
+
+
+@pytest.mark.slow
+def test_the_demo_runs_from_a_wheel(tmp_path):
+    run(UV, "build", "--wheel", "--out-dir", tmp_path, ROOT, cwd=tmp_path)
+    assert_whole_demo(run(installed(tmp_path, *tmp_path.glob("*.whl")) / "ukemi", "demo", cwd=tmp_path))
+
+
+@pytest.mark.slow
+def test_the_demo_runs_from_a_git_url(tmp_path):
+    program("git")
+    if not (ROOT / ".git").exists():
+        missing("needs a git checkout")
+    assert_whole_demo(run(installed(tmp_path, f"git+{ROOT.as_uri()}") / "ukemi", "demo", cwd=tmp_path))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_oldest_openai_that_is_allowed_passes_the_scenarios(tmp_path):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    oldest = next(need for need in needs if need.startswith("openai")).replace(">=", "==")
+    scripts = installed(tmp_path, ROOT, oldest, "anthropic", "pytest")
+    shutil.copytree(ROOT / "tests", tmp_path / "tests", ignore=shutil.ignore_patterns("conftest.py"))
+    (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers = slow\npythonpath = .\n")
+    (tmp_path / "conftest.py").write_text(
+        "import pytest, ukemi\n"
+        "@pytest.fixture\ndef clock():\n    with ukemi.testing.no_waiting() as clock:\n        yield clock\n"
+        "@pytest.fixture\ndef events():\n    ukemi.configure(listeners=[(heard := []).append])\n    return heard\n"
+    )
+    files = ["tests/model/test_scenarios.py", "tests/model/test_wrap.py"]
+    run(scripts / "pytest", "-q", "--tb=short", *files, "-m", "not slow", "-k", "not messages", cwd=tmp_path)
+    assert_whole_demo(run(scripts / "ukemi", "demo", cwd=tmp_path))
