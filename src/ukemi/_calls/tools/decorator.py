@@ -1,15 +1,22 @@
-"""`@tool`. A healthy call with nothing to limit, guard or record runs here, without the loop or its imports."""
+"""`@tool`. A healthy call with nothing to limit, convert or guard runs here, without the loop."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial, wraps
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial, wraps
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ukemi._calls.agent.recipe import Function
+from ukemi._calls.control_flow import is_control_flow
+from ukemi._calls.frames import OUTERMOST, Frame, running
+from ukemi._calls.policies import limits_attempts
 from ukemi._calls.tools.spec import Tool
 
 if TYPE_CHECKING:
+    from ukemi._calls.tools.doors import Begun
+    from ukemi._calls.tools.shortcut import Shortcut
     from ukemi._cascade.policy import Policy
 
 F = TypeVar("F", bound=Function)
@@ -68,21 +75,98 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 _OPTIONS = Tool.__dataclass_fields__.keys() - {"function", "described", "home"}
 
 
-def _sync_wrapper(spec: Tool) -> Function:
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        from ukemi._calls.drivers import drive
-        from ukemi._calls.tools.doors import called, value_of
+class _FirstAttempt(Frame):
+    """The frame of a call with nothing around it, made without running any Python."""
 
-        return value_of(drive(called(spec, args, kwargs)))
+    in_tool, parent, bounds = True, None, OUTERMOST
+    __init__ = object.__init__
+
+
+def _sync_wrapper(spec: Tool) -> Function:
+    function, policy, count_healthy = spec.function, spec.policy, OUTERMOST.count_healthy
+    way: Shortcut | None = None
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        nonlocal way
+        if way is None or running.get() is not None or not way.breaker.calm or limits_attempts(OUTERMOST, policy):
+            way = way or _shortcut(spec)
+            return _through_the_loop(spec, args, kwargs)
+        try:
+            valid_args, valid_kwargs = way.validate(way.pack(args, kwargs) if kwargs else args, strict=True)
+        except Exception:
+            valid_args = None
+        if valid_args is None:  # outside the handler, or each later failure would seem to be caused by this one
+            return _through_the_loop(spec, args, kwargs)
+        token = running.set(frame := _FirstAttempt())
+        try:
+            value = function(*valid_args, **valid_kwargs)
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            begun: Begun = (frame, None, error)
+        else:
+            if way.is_plain(value):
+                way.breaker.successes += 1
+                count_healthy()
+                return value
+            begun = (frame, value, None)
+        finally:
+            running.reset(token)
+        return _through_the_loop(spec, args, kwargs, begun)
 
     return wrapper
 
 
 def _async_wrapper(spec: Tool) -> Function:
-    async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        from ukemi._calls.drivers import adrive
-        from ukemi._calls.tools.doors import called, value_of
+    function, policy, count_healthy = spec.function, spec.policy, OUTERMOST.count_healthy
+    way: Shortcut | None = None
 
-        return value_of(await adrive(called(spec, args, kwargs)))
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        nonlocal way
+        if way is None or running.get() is not None or not way.breaker.calm or limits_attempts(OUTERMOST, policy):
+            way = way or _shortcut(spec)
+            return await _through_the_loop(spec, args, kwargs)
+        try:
+            valid_args, valid_kwargs = way.validate(way.pack(args, kwargs) if kwargs else args, strict=True)
+        except Exception:
+            valid_args = None
+        if valid_args is None:
+            return await _through_the_loop(spec, args, kwargs)
+        token = running.set(frame := _FirstAttempt())
+        try:
+            value = await function(*valid_args, **valid_kwargs)
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            begun: Begun = (frame, None, error)
+        else:
+            if way.is_plain(value):
+                way.breaker.successes += 1
+                count_healthy()
+                return value
+            begun = (frame, value, None)
+        finally:
+            try:  # noqa: SIM105 - this is the healthy path
+                running.reset(token)
+            except ValueError:  # an abandoned coroutine is closed from another context
+                pass
+        return await _through_the_loop(spec, args, kwargs, begun)
 
     return wrapper
+
+
+def _shortcut(spec: Tool) -> Shortcut | None:
+    if not spec.is_plain:
+        return None
+    from ukemi._calls.tools.shortcut import Shortcut
+
+    return Shortcut(spec)
+
+
+def _through_the_loop(spec: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], begun: Begun | None = None) -> Any:
+    return _doors().called(spec, args, kwargs, begun)
+
+
+@cache
+def _doors() -> ModuleType:
+    return import_module("ukemi._calls.tools.doors")

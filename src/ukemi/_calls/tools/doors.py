@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from ukemi._calls.drivers import adrive, drive
 from ukemi._calls.frames import Frame, bounds_here, running
 from ukemi._calls.tools.faults import fault
 from ukemi._calls.tools.feedback import ToolResult
@@ -14,17 +15,22 @@ from ukemi._calls.tools.shape import Shape, nearest, quoted
 from ukemi._calls.tools.spec import Arguments, Tool
 from ukemi._cascade.steps import Steps
 
+Begun = tuple[Frame, Any, Exception | None]  # a first attempt that ran outside the loop: its value or its error
+
 _MOST_LISTED = 30
 
 
-def called(
-    tool: Tool,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    begun: tuple[Frame, Any, Exception | None] | None = None,
-) -> Steps[ToolResult]:
-    """A decorated function was called. `begun` is a first attempt that it has made itself."""
+def called(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], begun: Begun | None = None) -> Any:
+    """A decorated function was called: its value, or for an async one a coroutine."""
+    steps = _called(tool, args, kwargs, begun)
+    return _awaited(steps) if tool.is_async else _value_of(drive(steps))
 
+
+async def _awaited(steps: Steps[ToolResult]) -> Any:
+    return _value_of(await adrive(steps))
+
+
+def _called(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], begun: Begun | None) -> Steps[ToolResult]:
     def read() -> tuple[Arguments, list[str]]:
         return tool.shape.name_arguments(args, kwargs), []
 
@@ -83,7 +89,7 @@ def watching(memory: dict[Any, Any] | None = None) -> Iterator[list[ToolResult]]
             running.reset(token)
 
 
-def value_of(result: ToolResult) -> Any:
+def _value_of(result: ToolResult) -> Any:
     if result._error is not None:
         raise result._error
     return result.value

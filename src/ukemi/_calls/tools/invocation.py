@@ -18,6 +18,7 @@ from ukemi._calls.loop import recovering
 from ukemi._calls.run import Run
 from ukemi._calls.tools import feedback
 from ukemi._calls.tools.attempt import ToolAttempt
+from ukemi._calls.tools.execution import refuse_coroutine
 from ukemi._calls.tools.faults import error_for, fault
 from ukemi._calls.tools.feedback import Ran, ToolResult
 from ukemi._calls.tools.spec import Arguments, Tool
@@ -73,7 +74,7 @@ class Invocation(Work[ToolResult]):
             raise limit
         try:
             refusal = yield from self._screen(parent, read, sent)
-            result = yield from recovering(self, refusal and (Frame(parent, bounds_here()), refusal))
+            result = yield from recovering(self, (Frame(parent, bounds_here()), refusal) if refusal else None)
         except _AwaitsApproval as waiting:
             question: EscalateError = waiting.args[0]
             if parent is not None:
@@ -90,14 +91,16 @@ class Invocation(Work[ToolResult]):
         """Go on from a first attempt that ran outside the loop, and did not end plainly."""
         tool = self.tool
         self.given, self._bodies = read()[0], 1
+        frame.began = frame.setbacks[0].at if frame.setbacks else perf_counter()
         frame.unsafe = None if tool.idempotent else tool.name
         self.ran = Ran.TO_THE_END if error is None else Ran.HARMLESSLY if tool.idempotent else Ran.PERHAPS
         if error is None:
             run = Run(self)
             run.frame, run.number = frame, 1
             try:
+                refuse_coroutine(value, tool.name)
                 result = yield from self._accept(run, tool, value)
-            except ToolError as rejection:
+            except (ToolError, TypeError) as rejection:
                 error = rejection
             else:
                 run.record_success()
@@ -148,10 +151,15 @@ class Invocation(Work[ToolResult]):
         notes += self.tool.advice_for(found.error_code)
         value = error.value if isinstance(error, ToolError) else None
         shown = "" if value is None else self.tool.shape.as_text(value)
-        if " ".join(shown.split()) not in found.root_cause:
-            notes.append(feedback.quote(shown))
+        is_news = " ".join(shown[:10_000].split()) not in found.root_cause
         return ToolResult(
-            is_error=True, diagnosis=found, replayed=self._replayed, value=value, _error=error, _notes=tuple(notes)
+            is_error=True,
+            diagnosis=found,
+            replayed=self._replayed,
+            value=value,
+            _error=error,
+            _notes=tuple(notes),
+            _body=partial(feedback.quote, shown) if is_news else str,
         )
 
     def _screen(self, parent: Frame | None, read: Reader, sent: object) -> Steps[Failure | None]:

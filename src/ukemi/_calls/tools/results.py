@@ -17,7 +17,7 @@ _ENVELOPE = TELLING_KEYS | {
     *("detail", "details", "description", "error_description", "hint", "retry_after", "documentation_url"),
     *("request_id", "requestId", "trace_id", "timestamp", "path", "jsonrpc", "extensions"),
 }
-_ERROR_TEXT = re.compile(
+ERROR_TEXT = re.compile(
     r"\s*+(?:\{|(?:(?:[\w.]{1,60}(?:Error|Exception)|Error|ERROR|error)(?::| executing )[^\n]{1,1000}\s*+\Z)"
     r"|Traceback \(most recent call last\):\n(?:[ \t][^\n]*+\n)++[^\n]++\s*+\Z)"
 )
@@ -27,7 +27,7 @@ _LONGEST_ERROR = 20_000
 def error_in(value: Any) -> str | None:
     """The result as text, if it is a report that the call failed. A record or document about a failure is not."""
     if isinstance(value, str):
-        if len(value) > _LONGEST_ERROR or not (found := _ERROR_TEXT.match(value)):
+        if len(value) > _LONGEST_ERROR or not (found := ERROR_TEXT.match(value)):
             return None
         return value.strip() if found.end() == len(value) or error_in(_parsed(value)) else None
     if isinstance(value, dict):

@@ -49,12 +49,13 @@ class Shape:
         return dict(kwargs)
 
     def validate(self, given: Arguments) -> tuple[Arguments, list[str]]:
-        if not schema.faults(given, self.schema):
+        data = self.data(given)
+        if not schema.faults(data, self.schema):
             return given, []
-        mended, changes = coerce(given, self.schema)
+        mended, changes = coerce(data, self.schema)
         if faults := schema.faults(mended, self.schema):
             raise bad_arguments([(_code_of(each), each) for each in faults])
-        return mended, changes
+        return given | mended, changes
 
     def call(self, function: Function, arguments: Arguments) -> Any:
         return function(**arguments)

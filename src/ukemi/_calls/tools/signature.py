@@ -223,7 +223,7 @@ def _stand_in(parameters: Sequence[Parameter]) -> TypeAdapter[Any]:
 
     stand_in.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     stand_in.__annotations__ = {each.name: each.annotation for each in parameters}
-    return TypeAdapter(stand_in, config=_CONFIG)
+    return TypeAdapter(stand_in, config=_CONFIG)  # type: ignore[arg-type]
 
 
 def _arguments_validator(parameters: Sequence[Parameter]) -> SchemaValidator:

@@ -69,6 +69,8 @@ class Tool:
         refuse_misuse(self.function, [part for part in given if part is not None], self.policy)
         self._refuse_bad_values()
         self._refuse_bad_effect()
+        has_limits = self.timeout or self.max_concurrency or self.max_result_size or self.isolate
+        self.is_plain = not (has_limits or hooks or self.is_effect or self.approve or self.check)
         self._takes = {name: self._names_taken(name, hook) for name, hook in hooks.items()}
         self.lanes = (self, *(self._as_fallback(function) for function in self.fallbacks))
 

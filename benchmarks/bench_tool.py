@@ -1,0 +1,93 @@
+"""What a healthy, validated `@tool` call costs beside `pydantic.validate_call`."""
+
+import sys
+import time
+from functools import partial
+
+import pydantic
+
+import ukemi
+from benchmarks.bench_recover import least_of_interleaved
+
+CALLS, ROUNDS = 2000, 40
+TARGET = 2.0
+
+
+class Order(pydantic.BaseModel):
+    id: str
+    cents: int
+
+
+def find_order(order_id: str, cents: int) -> dict[str, str | int]:
+    return {"id": order_id, "cents": cents}
+
+
+def greet(name: str, polite: bool = True) -> str:
+    return name
+
+
+def reprice(order: Order, changes: list[int]) -> Order:
+    return order
+
+
+ORDER = Order(id="A1", cents=500)
+CASES = {
+    "scalars by position, a dict back": (find_order, ("A1", 500), {}),
+    "a keyword and a default, text back": (greet, (), {"name": "Ada"}),
+    "a model and a list, a model back": (reprice, (), {"order": ORDER, "changes": [1, 2, 3]}),
+}
+
+
+def cost(call, calls=CALLS):
+    call()
+
+    def measure():
+        start = time.process_time()
+        for _ in range(calls):
+            call()
+        return (time.process_time() - start) / calls
+
+    return measure
+
+
+def in_scope(measure):
+    def scoped():
+        with ukemi.scope():
+            return measure()
+
+    return scoped
+
+
+def compare(name, function, args, kwargs):
+    decorated = {
+        "ukemi": ukemi.tool(function),
+        "both": pydantic.validate_call(validate_return=True)(function),
+        "arguments": pydantic.validate_call(function),
+    }
+    measures = {who: cost(partial(each, *args, **kwargs)) for who, each in decorated.items()}
+    ours, both, arguments = least_of_interleaved(measures, ROUNDS).values()
+    print(f"{name}: {ours * 1e6:.2f} µs; {ours / both:.2f} of validate_call with validate_return,", end=" ")
+    print(f"{ours / arguments:.2f} of it without")
+    return ours / both <= TARGET
+
+
+def through_the_loop():
+    numbers = iter(range(10**9))
+    plain, timed, box = ukemi.tool(find_order), ukemi.tool(timeout=10)(find_order), ukemi.Toolbox([find_order])
+    measures = {
+        "inside a scope": in_scope(cost(lambda: plain("A1", next(numbers)), 200)),
+        "Toolbox.call": cost(lambda: box.call("find_order", f'{{"order_id": "A1", "cents": {next(numbers)}}}'), 200),
+        "with timeout=": cost(lambda: timed("A1", 500), 200),
+    }
+    for name, seconds in least_of_interleaved(measures, ROUNDS // 2).items():
+        print(f"{name}: {seconds * 1e6:.0f} µs")
+
+
+def main():
+    met = [compare(name, *case) for name, case in CASES.items()]
+    through_the_loop()
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else "the target was missed: twice validate_call, when it checks the result too")
