@@ -169,7 +169,7 @@ def _of_text(
         evidence=because or what_decided(best, reading),
         facts=stated,
     )
-    maybe_a_log = layer is None and not named and cause in ("bug", "not_found", "unknown") and "\n" in text
+    maybe_a_log = layer is None and not named and cause in ("bug", "conflict", "not_found", "unknown") and "\n" in text
     if scene == "command" or maybe_a_log:
         return _with_build_findings(diagnosis, text)
     return diagnosis
