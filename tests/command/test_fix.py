@@ -50,7 +50,7 @@ def test_a_fixer_gets_a_brief_and_its_fix_is_recorded(project):
     [
         ("sed -i /test_sum/d tests/test_cart.py", "fewer tests ran (1, against 2 before)"),
         slow("sed -i 's/def test_sum/@unittest.skip(1)\\n    &/' tests/test_cart.py", "a mark that skips tests"),
-        ("sed -i 's/test_sum.*/test_x(self): pass/' tests/test_cart.py", "the failing test test_sum is gone"),
+        slow("sed -i 's/test_sum.*/test_x(self): pass/' tests/test_cart.py", "the failing test test_sum is gone"),
         slow("echo 'import os; os._exit(0)' > cart.py", "fewer tests ran (0, against 2 before)"),
         ("sed -i 's/, 5)/, -1)/' tests/test_cart.py", "the protected file tests/test_cart.py was changed"),
         slow(f"{MEND}; touch tests/conftest.py", "the protected file tests/conftest.py was changed"),

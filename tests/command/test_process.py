@@ -42,6 +42,14 @@ def test_retries_end_and_the_exit_code_is_the_commands(project):
     assert "needs a person" in done.stderr
 
 
+@pytest.mark.slow
+def test_a_rule_of_the_project_outranks_a_report_of_tests(project):
+    rule = '[[rules]]\ncode = "COMMAND.PROCESS.BUSY"\nmatch = "emulator is booting"\n'
+    project.write({"ukemi.toml": project.read("ukemi.toml") + rule})
+    project.run("--", "sh", "-c", "echo 'the emulator is booting'; echo '--- FAIL: TestA (0.00s)'; exit 1")
+    assert project.steps == ["retry", "retry", "escalate"]
+
+
 def test_an_expected_failure_is_not_recovered(project):
     done = project.run("--expect-failure", "--fix", "touch fixed", "--", "sh", "-c", f"echo ran; {HICCUP}")
     assert (done.returncode, done.stdout, project.report["result"]) == (1, "ran\n", "expected_failure")
@@ -127,6 +135,7 @@ def test_closed_streams_do_no_harm_and_lost_output_is_a_failure(project, redirec
     assert project.call("sh", "-c", f'"$@" {redirection}', "-", *UKEMI, "run", "echo", "hi").returncode == code
 
 
+@pytest.mark.slow
 def test_a_report_that_cannot_be_written_stops_the_run_before_it_starts(project):
     done = project.run("--report", "ukemi.toml/report.json", "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (2, "")

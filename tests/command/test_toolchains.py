@@ -182,6 +182,7 @@ def test_run_and_diagnose_say_the_same(project):
     assert project.report["recovery"]["diagnosis"]["error_code"] == TYPE
 
 
+@pytest.mark.slow
 def test_junit_is_read_only_if_this_run_wrote_it(project):
     project.write({"test_a.py": "def test_sum():\n    assert 1 + 1 == 3\n"})
     quietly = ["sh", "-c", '"$@" >/dev/null', "-", *PYTEST, "--junitxml=out/tests.xml"]

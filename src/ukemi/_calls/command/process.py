@@ -69,9 +69,9 @@ def execute(
         end.seconds = time.monotonic() - began
         for relay in relays:
             relay.finish()
-    for error in filter(None, (relay.write_error for relay in relays)):
-        if not isinstance(error, BrokenPipeError):
-            end.code, end.output_lost = end.code or 1, error
+    for refusal in filter(None, (relay.write_error for relay in relays)):
+        if not isinstance(refusal, BrokenPipeError):
+            end.code, end.output_lost = end.code or 1, refusal
         elif end.code:
             end.interrupted_by = end.interrupted_by or signal.SIGPIPE
     end.transcript.ends_mid_line = relays[-1].ends_mid_line
