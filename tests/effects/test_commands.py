@@ -58,6 +58,11 @@ def test_a_person_says_that_it_happened(bank, ukemi):
         assert [entry["state"] for entry in ukemi("why", identifier, "--json")["effects"]] == ["done"]
 
 
+def test_why_finds_a_healthy_run_by_its_effect(bank, ukemi):
+    bank.call(run_id="run-2")
+    assert [entry["state"] for entry in ukemi("why", "run-2", "--json")["effects"]] == ["done"]
+
+
 def test_a_person_says_that_it_did_not(bank, ukemi):
     ukemi("effects", "settle", lose(bank), "--not-happened")
     assert not bank.call().replayed

@@ -8,12 +8,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
+from ukemi._cascade.events import Event
 from ukemi._effects import keeper
 from ukemi._effects.effect import idempotency_key
 from ukemi._journal import processes
 from ukemi._journal.codec import redacted
 from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal
+from ukemi._journal.history import add_events
 from ukemi._journal.tables.effects import effects
 
 STARTED, DONE, NOT_PERFORMED, UNKNOWN = STATES = ("started", "done", "not_performed", "unknown")
@@ -78,6 +80,11 @@ class Entry:
         key = ", ".join(f"{name}={brief(value)}" for name, value in named) if named else brief(self.key)
         return f"{self.tool}({key[:200]})"
 
+    def event(self, name: str, message: str, **data: Any) -> Event:
+        """For the story of the run that started it, which may be long over."""
+        run: dict[str, Any] = {"run_id": self.run_id, "workspace": self.workspace, "task_id": self.task_id}
+        return Event(name=name, at=self.now, message=message, call=self.tool, data={"effect_id": self.id} | data, **run)
+
     def to_dict(self) -> dict[str, Any]:
         """What people and scripts see. It holds no secrets."""
         shown = {name: getattr(self, name) for name in _SHOWN}
@@ -118,17 +125,25 @@ def notice_loss(journal: Journal, entry: Entry) -> bool:
     if entry.is_settled or entry.ended_at is not None or keeper.holds(entry.token):
         return False
     who = processes.describe(entry.process)
+    still: ColumnElement[bool]
     if journal.is_gone(entry.process):
-        change(journal, entry, state=UNKNOWN, ended_at=NOW, error=entry.error or f"{who} died while it ran")
+        what, still, proof = f"{who} died while it ran", effects.c.ended_at.is_(None), {"ended_at": NOW}
     elif entry.state == STARTED and entry.now > entry.lease_until:
-        change(journal, entry, effects.c.lease_until < NOW, state=UNKNOWN, error=f"{who} fell silent while it ran")
+        what, still, proof = f"{who} fell silent while it ran", effects.c.lease_until < NOW, {}
     else:
         return False
+    told = entry.event("effect_lost", f"{entry.title} may or may not have happened: {what}.")
+    change(journal, entry, still, event=told, state=UNKNOWN, error=entry.error or what, **proof)
     return True
 
 
-def change(journal: Journal, entry: Entry, *conditions: ColumnElement[bool], **values: Any) -> bool:
+def change(
+    journal: Journal, entry: Entry, *conditions: ColumnElement[bool], event: Event | None = None, **values: Any
+) -> bool:
     """Only if it still is as it was read."""
     unchanged = (effects.c.id == entry.id, effects.c.token == entry.token, effects.c.state == entry.state)
     with journal.write(entry.id) as connection:
-        return bool(connection.execute(effects.update().where(*unchanged, *conditions).values(values)).rowcount)
+        changed = bool(connection.execute(effects.update().where(*unchanged, *conditions).values(values)).rowcount)
+        if changed and event:
+            add_events(connection, [event])
+        return changed

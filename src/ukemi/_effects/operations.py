@@ -10,7 +10,6 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection
 
-from ukemi._cascade.events import Event
 from ukemi._diagnosis.redact import redact
 from ukemi._effects.entry import DONE, ENTRIES, NOT_PERFORMED, STARTED, UNKNOWN, Entry, look_up, notice_loss, read_entry
 from ukemi._journal import processes
@@ -39,12 +38,13 @@ def list_effects(
     state: str | None = None,
     tool: str | None = None,
     task_id: str | None = None,
+    run_id: str | None = None,
     limit: int = 50,
     offset: int = 0,
 ) -> list[Entry]:
     """Newest first. `state` is one of `STATES`, or "unsettled"."""
     notice_losses(journal)
-    wanted = {"state": None if state == "unsettled" else state, "tool": tool, "task_id": task_id}
+    wanted = {"state": None if state == "unsettled" else state, "tool": tool, "task_id": task_id, "run_id": run_id}
     query = ENTRIES.where(*_within(workspaces), *(effects.c[name] == value for name, value in wanted.items() if value))
     if state in (STARTED, UNKNOWN, "unsettled"):
         # `+ 0` keeps SQLite off the index of all effects, which has the right order and a million rows.
@@ -94,16 +94,8 @@ def settle_effect(
         _refuse_unless_open(entry, needs_proof=not (happened or force))
         connection.execute(effects.update().where(effects.c.id == entry.id).values(settled))
         verdict = f"{by} says that {entry.title} {'happened' if happened else 'did not happen'}"
-        event = Event(
-            name="effect_settled",
-            at=entry.now,
-            run_id=entry.run_id,
-            message=f"{verdict}: {note}" if note else f"{verdict}.",
-            call=entry.tool,
-            workspace=entry.workspace,
-            task_id=entry.task_id,
-            data={"effect_id": entry.id, "by": by, "happened": happened},
-        )
+        message = f"{verdict}: {note}" if note else f"{verdict}."
+        event = entry.event("effect_settled", message, by=by, happened=happened)
         add_events(connection, [event])
         return read_entry(connection, entry.id) or entry
 

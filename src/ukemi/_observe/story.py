@@ -41,13 +41,15 @@ def find_story(journal: Journal, identifier: str) -> Story:
     with journal.read() as connection:
         found = find_events(connection, (events.c.run_id == identifier) | (events.c.task_id == identifier))
     if not (found or effects):
-        try:
+        with suppress(NoSuchEffect):
             effects = [find_effect(journal, identifier)]
-        except NoSuchEffect:
+        if identifier and not effects:  # a healthy run has only its effect. Last, since this reads the whole ledger.
+            effects = list_effects(journal, run_id=identifier)
+        if not effects:
             raise NoSuchStory(
                 f"the journal at {journal} has nothing on {identifier!r}. A run is stored only if something went"
                 " wrong in it while this journal was named, and only until it is pruned."
-            ) from None
+            )
         with journal.read() as connection:
             found = find_events(connection, events.c.run_id == effects[0].run_id)
     known = {entry.id for entry in effects}
