@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ukemi._tasks.outcome import Outcome
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ukemi._diagnosis.model import Diagnosis
+    from ukemi._tasks.outcome import Outcome
 
 __all__ = [
     "AgentTickError",

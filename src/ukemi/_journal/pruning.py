@@ -10,6 +10,8 @@ from sqlalchemy import ColumnElement, Table, func, select, tuple_
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.effects import UNSETTLED, effects
 from ukemi._journal.tables.events import BUCKET_S, call_counts, events
+from ukemi._journal.tables.reviews import reviews
+from ukemi._journal.tables.tasks import tasks
 
 _BATCH = 2000  # rows a transaction, so that running work is not held up
 
@@ -17,7 +19,10 @@ _BATCH = 2000  # rows a transaction, so that running work is not held up
 def _old_rows(before: float) -> Iterator[tuple[str, Table, ColumnElement[bool]]]:
     """What to call them, their table, and which of its rows may go."""
     open_runs = select(effects.c.run_id).where(UNSETTLED)
-    yield "events", events, (events.c.at < before) & events.c.run_id.not_in(open_runs)
+    open_task = select(tasks.c.id).where(tasks.c.id == events.c.task_id, tasks.c.finished_at.is_(None)).exists()
+    yield "events", events, (events.c.at < before) & events.c.run_id.not_in(open_runs) & ~open_task
+    yield "tasks", tasks, (tasks.c.finished_at < before) & tasks.c.key.is_(None)  # one with a key would run again
+    yield "reviews", reviews, reviews.c.decided_at < before
     yield "call counts", call_counts, call_counts.c.bucket + BUCKET_S <= before
 
 

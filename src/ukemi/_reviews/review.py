@@ -30,6 +30,7 @@ class Escalation:
     needed: str  # the question, or what to do
     why: str  # why it has stopped
     error: dict[str, Any] | None = None  # the last diagnosis
+    traceback: str | None = None  # where the user's code raised it
     tried: tuple[str, ...] = ()
     warning: str | None = None  # what running again would repeat
     answers: tuple[str, ...] = ()  # none: any text answers a question
@@ -80,13 +81,16 @@ class Review:
             choices.append(("answer", "answer in your own words", None))
         if said.kind in _RETRY:
             choices.append(("retry", _RETRY[said.kind], None))
-        tasks = f"these {self.waiting} tasks" if self.waiting > 1 else "this task"
-        choices += [("skip", f"skip {tasks} and continue", None), ("fail", f"mark {tasks} as failed", None)]
+        others = f" (all {self.waiting} tasks)" if self.waiting > 1 else ""
+        choices += [
+            ("skip", f"skip this task and continue{others}", None),
+            ("fail", f"mark it as failed{others}", None),
+        ]
         return [Option(number, *choice) for number, choice in enumerate(choices, 1)]
 
     def to_dict(self) -> dict[str, Any]:
         shown = asdict(self)
-        said = shown.pop("escalation")
+        said: dict[str, Any] = shown.pop("escalation")
         del said["subject"], said["memo"], said["answers"]
         options = [asdict(option) for option in self.options] if self.is_open else []
         return shown | said | {"summary": self.summary, "effect_id": self.effect_id, "options": options}

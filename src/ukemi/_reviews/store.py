@@ -15,6 +15,7 @@ from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.reviews import OPEN, reviews
 from ukemi._journal.tables.tasks import tasks
+from ukemi._reviews.assignment import assign_new
 from ukemi._reviews.review import Escalation, Review
 from ukemi.errors import AgentTickError
 
@@ -41,7 +42,13 @@ def open_review(
     values = {"id": review_id, "workspace": workspace, "kind": escalation.kind, "shared_cause": cause}
     values |= {"task_id": task_id, "effect_id": escalation.subject if escalation.kind == "effect" else None}
     connection.execute(reviews.insert().values(opened_at=NOW), values | {"escalation": asdict(escalation)})
+    assign_new(connection, workspace, review_id)
     return review_id, True
+
+
+def is_open(connection: Connection, review_id: str, workspace: str) -> bool:
+    found = select(reviews.c.id).where(OPEN, reviews.c.id == review_id, reviews.c.workspace == workspace)
+    return connection.scalar(found) is not None
 
 
 def close_review(connection: Connection, review_id: str, decision: str, *, by: str, answer: str | None) -> None:
@@ -100,7 +107,8 @@ def refuse_unless_one(found: int, what: str, given: str) -> None:
 
 
 def _escalation(stored: dict[str, Any]) -> Escalation:
-    return Escalation(**stored | {"tried": tuple(stored["tried"]), "answers": tuple(stored["answers"])})
+    stored.update(tried=tuple(stored["tried"]), answers=tuple(stored["answers"]))
+    return Escalation(**stored)
 
 
 def _within(workspaces: Collection[str] | None) -> list[ColumnElement[bool]]:

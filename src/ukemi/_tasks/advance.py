@@ -122,8 +122,10 @@ def _commit(journal: Journal, claim: Claim, ending: Ending) -> float | None:
     may_share = [reviews.SUBJECT] if ending.error or ending.effect_ids else []
     with changing(journal, subject(claim.task.id), *may_share) as changes:
         task = read_task(changes.connection, claim.task.id, lock=True)
-        if task is None or task.fence != claim.task.fence:
-            return task and (LOOK_AGAIN_S if task.state == RUNNING else task.delay)
+        if task is None:
+            return None
+        if task.fence != claim.task.fence:
+            return LOOK_AGAIN_S if task.state == RUNNING else task.delay
         return conclude(changes, task, claim.policy, ending, claim.hint)
 
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from traceback import walk_tb
 from typing import Any
 
 from ukemi._calls import follower
@@ -31,10 +34,13 @@ from ukemi._tasks.inside import LONGEST_QUESTION, MOST_OPTIONS
 from ukemi._tasks.tokens import BatchBudget
 from ukemi._tasks.values import BadArguments
 from ukemi._tasks.verdict import REJECTED
-from ukemi.errors import CheckFailed, EscalateError, OutcomeUnknown, RetryableError
+from ukemi.errors import CheckFailed, EscalateError, OutcomeUnknown, RetryableError, TaskIncomplete
 
 MOST_TRIED = 20
+MOST_FRAMES = 8
 LONGEST_HINT = 4000
+
+_OWN_FILES = str(Path(__file__).parents[1] / "_")
 
 
 class Attempt:
@@ -45,7 +51,7 @@ class Attempt:
     def __init__(self, journal: Journal, definition: Definition, claim: Claim, pulse: Pulse) -> None:
         self._definition, self._claim, self._task = definition, claim, claim.task
         self._handle = Handle(journal, claim, pulse)
-        self._budget = None
+        self._caller, self._budget = running.get(), None
         if claim.task.batch_id and claim.tokens_left is not None:
             self._budget = BatchBudget(journal, claim.task.batch_id, claim.tokens_left)
 
@@ -59,8 +65,8 @@ class Attempt:
             yield Store(follower.catch_up)  # the person may have lifted a bench
         body = _Body(self._definition.recipe, bound.args, bound.kwargs)
         body.opening_hint, body.first_number = self._claim.hint, self._task.attempts
-        root = Frame(running.get(), self._bounds())
-        root.is_conversation, root.on_unsafe = True, self._handle.starts_unsafe
+        root = Frame(None, self._bounds())  # its caller's limits hold, but its troubles are its own
+        root.is_conversation, root.on_unsafe = True, self._starts_unsafe
         root.idempotency_key = self._handle.idempotency_key
         frame, place = running.set(root), enclosing_step.set("")
         self._handle.progress()
@@ -75,7 +81,24 @@ class Attempt:
                 enclosing_step.reset(place)
         if self._budget is not None:
             yield Store(self._budget.report)
-        return self._in_full(ending, root)
+        ending = self._in_full(ending, root)
+        if self._caller is not None:
+            self._tell_caller(self._caller, ending, root)
+        return ending
+
+    def _starts_unsafe(self, tool: str) -> None:
+        self._handle.starts_unsafe(tool)
+        if self._caller is not None and self._task.key is None:  # calling again would make a new task
+            self._caller.mark_unsafe(tool)
+
+    def _tell_caller(self, caller: Frame, ending: Ending, root: Frame) -> None:
+        """For a scope's report."""
+        for entry in root.entries:
+            caller.tell(entry)
+        if ending.error is None:
+            caller.mark_success("task")
+        elif caller.bounds.task is None:
+            caller.mark_setback(Setback(ending.error, None, "task", at=perf_counter()))
 
     def _bounds(self) -> Bounds:
         around = bounds_here()
@@ -99,7 +122,9 @@ class Attempt:
 
     def _in_full(self, ending: Ending, root: Frame) -> Ending:
         raised = [link for error in (self.error, *(block.error for block in root.blocks)) for link in chain(error)]
-        asked = (each for each in raised if isinstance(each, EscalateError) and not isinstance(each, OutcomeUnknown))
+        escalated = [each for each in raised if isinstance(each, EscalateError)]
+        asked = (each for each in escalated if not isinstance(each, OutcomeUnknown | TaskIncomplete))
+        inner = (each.outcome.review_id for each in escalated if isinstance(each, TaskIncomplete) and each.outcome)
         if question := self._handle.question or next(map(_question, asked), None):
             ending = replace(ending, error=known("AGENT.DECLARED.NEEDS_DECISION", question.needed), question=question)
         elif ending.error and any(isinstance(each, Rejected) for each in chain(self.error)):
@@ -108,6 +133,8 @@ class Attempt:
             ending,
             tried=tuple(filter(None, map(_what_was_tried, root.entries)))[-MOST_TRIED:],
             effect_ids=tuple(dict.fromkeys(each.effect_id for each in raised if isinstance(each, OutcomeUnknown))),
+            traceback=_where(self.error) if ending.error and ending.source is None else None,
+            awaited_review=next(inner, None),
             memos=dict(self._handle.used),
         )
 
@@ -163,6 +190,13 @@ def _of_setback(setback: Setback) -> Ending:
 def _question(error: EscalateError) -> Question:
     options = tuple(redact(str(option))[:LONGEST_QUESTION] for option in error.options[:MOST_OPTIONS])
     return Question("question", redact(str(error.question))[:LONGEST_QUESTION], options)
+
+
+def _where(error: BaseException | None) -> str | None:
+    """The innermost frames that are not ukemi's own, without their source lines, which could hold a secret."""
+    frames = [(frame.f_code, line) for frame, line in walk_tb(error.__traceback__ if error else None)]
+    places = [f"{code.co_filename}:{line} in {code.co_name}" for code, line in frames]
+    return redact("\n".join([place for place in places if not place.startswith(_OWN_FILES)][-MOST_FRAMES:])) or None
 
 
 def _what_was_tried(entry: ReportEntry) -> str | None:

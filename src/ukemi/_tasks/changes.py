@@ -19,8 +19,8 @@ from ukemi._tasks import engine, states
 from ukemi._tasks.record import SHORT_ID, TaskRecord
 from ukemi._tasks.schedule import next_tick
 
-UNTRIED = {"attempts": 0, "failures": 0, "crashes": 0, "resumed": False}
-UNTRIED |= dict.fromkeys(("unsafe", "guidance", "hint", "result", "error"))  # type: ignore[arg-type]
+UNTRIED: dict[str, Any] = {"attempts": 0, "failures": 0, "crashes": 0, "resumed": False}
+UNTRIED |= dict.fromkeys(("unsafe", "guidance", "hint", "result", "error"))
 
 _NOW = select(NOW)
 _INSERT = tasks.insert()
@@ -55,7 +55,7 @@ class Changes:
         delay: float = 0.0,
         details: Mapping[str, Any] | None = None,
     ) -> None:
-        """Change tasks, and their records with them. `details` are a `Moment`'s; without them the timeline is spared."""
+        """Change tasks, and their records with them. `details`, which are a `Moment`'s, add one to the timeline."""
         if not moved:
             return
         updates, moments = [], []

@@ -172,7 +172,7 @@ def _attempt(journal: Journal, definition: Definition | None, claim: Claim, puls
         return internal_error(f"{claim.task.name} is gone from code that has changed since the worker started")
     try:
         steps = Attempt(journal, definition, claim, pulse).steps()
-        return runner.run(adrive(steps)) if definition.recipe.is_async else drive(steps)  # type: ignore[no-any-return]
+        return runner.run(adrive(steps)) if definition.recipe.is_async else drive(steps)
     except Abandoned:
         return Ending(cut="interrupt")
     except SystemExit as error:

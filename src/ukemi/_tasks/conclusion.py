@@ -12,7 +12,7 @@ from ukemi._diagnosis.redact import redact
 from ukemi._effects.entry import SHORT_ID, read_entry
 from ukemi._journal.tables.effects import effects
 from ukemi._reviews.review import HAPPENED, NOT_HAPPENED, Escalation
-from ukemi._reviews.store import open_review
+from ukemi._reviews.store import is_open, open_review
 from ukemi._tasks import states
 from ukemi._tasks.changes import Changes, write_memos
 from ukemi._tasks.ending import Ending, Question
@@ -32,7 +32,10 @@ def conclude(
     verdict = judge(policy, task, ending)
     state, earlier = states.after(task.state, verdict.change), task.error
     review_id, is_new = None, False
-    if state in states.IN_REVIEW:
+    awaited = None if ending.unsafe or ending.question else ending.awaited_review
+    if state in states.IN_REVIEW and awaited and is_open(changes.connection, awaited, task.workspace):
+        review_id = awaited
+    elif state in states.IN_REVIEW:
         said = _escalation(changes.connection, task, ending, verdict)
         review_id, is_new = open_review(
             changes.connection, task.workspace, task.id, said, shared_cause=verdict.shared_cause
@@ -50,6 +53,7 @@ def conclude(
         "reason": verdict.reason and redact(verdict.reason),
         "hint": hint_given,
         "error": error,
+        "traceback": ending.traceback if state == states.FAILED else None,  # otherwise its review has it
         "tried": list(ending.tried),
         "delay_s": verdict.delay if state == states.WAITING else None,
         "attempts_left": max(policy.task_attempts - failures, 0) if error else None,
@@ -87,10 +91,10 @@ def _with_what_the_journal_knows(connection: Connection, task: TaskRecord, endin
                 found = known("TOOL.EFFECT.OUTCOME_UNKNOWN", f"{entry.title} may or may not have happened.")
             needed = f"Check with the service whether {entry.title} happened (effect {entry.id[:SHORT_ID]})."
             return replace(ending, error=found, question=Question("effect", needed, (HAPPENED, NOT_HAPPENED), entry.id))
-    if found and found.error_code == "AGENT.LIMIT.TOKENS" and task.batch_id:
-        if (tokens_left(connection, task.batch_id) or 0) <= 0:
-            needed = f"The batch has used its {allowance_of(connection, task.batch_id):,} tokens. Allow more?"
-            return replace(ending, question=Question("tokens", needed, (), task.batch_id))
+    lacks_tokens = found is not None and found.error_code == "AGENT.LIMIT.TOKENS"
+    if lacks_tokens and task.batch_id and (tokens_left(connection, task.batch_id) or 0) <= 0:
+        needed = f"The batch has used its {allowance_of(connection, task.batch_id):,} tokens. Allow more?"
+        return replace(ending, question=Question("tokens", needed, (), task.batch_id))
     return ending
 
 
@@ -111,7 +115,8 @@ def _escalation(connection: Connection, task: TaskRecord, ending: Ending, verdic
         attempts=task.attempts,
         needed=question.needed,
         why=verdict.reason or "",
-        error=found and found.to_dict(),
+        error=found.to_dict() if found else None,
+        traceback=ending.traceback if question.kind == "failure" else None,
         tried=(*tried, *ending.tried)[-_MOST_TRIED:],
         warning=task.unsafe and f"The tool {task.unsafe} has started, and running the task again repeats it.",
         answers=question.answers,

@@ -126,10 +126,10 @@ def _decide(journal: Journal, review_id: str, action: Action, by: str, text: str
         said, guidance = review.escalation, text if action == "retry" else None
         if action == "retry" and said.kind == "tokens" and said.subject:
             grant_again(changes.connection, said.subject)
+        if action == "answer" and text is not None and (asker := read_task(changes.connection, review.task_id)):
+            guidance = _file_answer(changes, review, asker, by, text)
         waiting = TASKS.where(tasks.c.review_id == review_id).limit(_AT_ONCE).with_for_update(key_share=True)
         while moved := read_tasks(changes.connection, waiting):
-            if action == "answer" and text is not None:
-                guidance = _file_answer(changes, review, moved[0], by, text)
             _move(changes, moved, action, by, text, guidance)
         close_review(changes.connection, review_id, action, by=by, answer=text and redact(text))
         if action == "retry":

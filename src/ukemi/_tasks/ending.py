@@ -54,6 +54,8 @@ class Ending:
     unsafe: str | None = None  # why the body must not run again
     source: str | None = None  # the model or tool that failed
     agent: str | None = None  # the backup that ran last
+    awaited_review: str | None = None  # of a task that this one called
+    traceback: str | None = None
     tried: tuple[str, ...] = ()
     effect_ids: tuple[str, ...] = ()  # whose outcome it met as unknown
     memos: Memos = field(default_factory=dict)  # approvals that it has used

@@ -69,7 +69,8 @@ class Handle:
         return str(uuid.UUID(_digest(f"{self.id}/{self._task.generation}"), version=4))
 
     def progress(self, busy_for: float = 0.0) -> None:
-        if busy_for and self._pulse.lost_at is not None:
+        # An effect that has passed the fence is seen through: to stop it now would leave its outcome unknown.
+        if busy_for and self._pulse.lost_at is not None and not is_in_effect():
             raise self._abandoned()
         now, loop = _clock.active.now(), running_loop()
         caller = sys.modules["asyncio"].current_task(loop) if loop else threading.get_ident()
@@ -147,6 +148,11 @@ class Handle:
 
     def _abandoned(self) -> Abandoned:
         return Abandoned(f"attempt {self._task.attempts} of task {self.id[:SHORT_ID]} has been abandoned")
+
+
+def is_in_effect() -> bool:
+    frame = running.get()
+    return frame is not None and any(each.in_effect for each in frame.outward())
 
 
 def is_unmade(approval: Mapping[str, Any]) -> bool:

@@ -13,7 +13,7 @@ from ukemi._cascade.steps import Call, Steps, Store
 from ukemi._diagnosis.redact import redact
 from ukemi._journal.codec import Codec, NotJson, to_json
 from ukemi._tasks.ending import Question
-from ukemi._tasks.handle import Handle, answer_key, enclosing_step
+from ukemi._tasks.handle import Handle, answer_key, enclosing_step, is_in_effect
 from ukemi._tasks.values import require_plain, within_size
 from ukemi.errors import EscalateError, FatalError
 
@@ -34,8 +34,8 @@ def ask(question: str, options: Sequence[str] = (), *, key: str | None = None) -
         raise TypeError("a question and each of its options must be text")
     if len(choices) > MOST_OPTIONS or max(map(len, (question, *choices))) > LONGEST_QUESTION:
         raise ValueError(f"a question has {MOST_OPTIONS} options and {LONGEST_QUESTION:,} characters at most")
-    frame, handle = running.get(), bounds_here().task
-    if frame and any(each.in_effect for each in frame.outward()):
+    handle = bounds_here().task
+    if is_in_effect():
         raise FatalError("ask() cannot pause an effect halfway. Ask before calling the tool, or give it approve=True.")
     if not isinstance(handle, Handle):
         raise EscalateError(question, choices)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, select
+from sqlalchemy import Connection, Executable, bindparam, select
 
 from ukemi._effects.entry import brief
 from ukemi._journal.codec import redacted
@@ -93,6 +93,7 @@ class Moment:
     reason: str | None = None  # or the person's words
     hint: str | None = None  # that the attempt was given
     error: dict[str, Any] | None = None
+    traceback: str | None = None
     tried: list[str] | None = None  # what was done inside the attempt
     delay_s: float | None = None
     attempts_left: int | None = None
@@ -107,7 +108,7 @@ def read_task(connection: Connection, task_id: str, *, lock: bool = False) -> Ta
     return TaskRecord(*row) if row else None
 
 
-def read_tasks(connection: Connection, query: Select[Any], **values: Any) -> list[TaskRecord]:
+def read_tasks(connection: Connection, query: Executable, **values: Any) -> list[TaskRecord]:
     """`query` is `TASKS`, narrowed."""
     return [TaskRecord(*row) for row in connection.execute(query, values)]
 

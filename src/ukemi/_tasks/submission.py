@@ -57,7 +57,8 @@ def draft(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
     bounds = bounds_here()
     workspace = definition.workspace or bounds.workspace
     arguments = definition.values.dump_arguments(args, kwargs)
-    key = reference = None
+    key: dict[str, Any] | None = None
+    reference = None
     if definition.once_per is not None or definition.reference is not None:
         bound = definition.values.load_arguments(arguments)
         source = definition.reference
@@ -67,6 +68,7 @@ def draft(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
         identity = _key_text(definition, key)
     elif isinstance(bounds.task, Handle):  # the enclosing task's next attempt finds this one again
         identity = bounds.task.idempotency_key + bounds.task.place_of("task", canonical([definition.name, arguments]))
+        key = {}
     else:
         identity = os.urandom(16).hex()
     task_id = sha256(canonical([workspace, definition.name, identity]).encode()).hexdigest()[:32]
@@ -77,13 +79,14 @@ def draft(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
 def store(changes: Changes, definition: Definition, drafts: Sequence[Draft], batch_id: str | None = None) -> set[str]:
     """Add those that are new or have expired. Returns the ids of those that had already finished."""
     known = {task.id: task for task in read_by_ids(changes.connection, [each.id for each in drafts])}
-    new, finished = {}, set()
+    new: dict[str, dict[str, Any]] = {}
+    finished: set[str] = set()
     now = changes.now()
     for position, each in enumerate(drafts):
         task = known.get(each.id)
         created_at = now - (len(drafts) - position) / 1e6  # a microsecond apart, to keep their order
-        stated = {"arguments": each.arguments, "reference": each.reference, "type": definition.type}
-        stated |= {"batch_id": batch_id, "created_at": created_at}  # type: ignore[dict-item]
+        stated: dict[str, Any] = {"arguments": each.arguments, "reference": each.reference, "type": definition.type}
+        stated |= {"batch_id": batch_id, "created_at": created_at}
         if task is None:
             fixed = {"id": each.id, "workspace": each.workspace, "name": definition.name, "key": each.key}
             _warn_if_other(each, new.setdefault(each.id, stated | fixed | {"generation": 1})["arguments"])

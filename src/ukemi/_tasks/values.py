@@ -1,4 +1,4 @@
-"""A task's arguments and result as JSON. Its function is always given what was stored, so every attempt sees the same."""
+"""A task's arguments and result as JSON. The function is given what was stored, on every attempt."""
 
 from __future__ import annotations
 

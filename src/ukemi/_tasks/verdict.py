@@ -45,6 +45,8 @@ def judge(policy: Policy, task: TaskRecord, ending: Ending) -> Verdict:
     cause = None if ending.unsafe else _shared_cause(task, ending, found)
     if found.evidence == REJECTED:
         return Verdict("give_up", "a person rejected a call that it needed")
+    if found.cause in ("needs_decision", "outcome_unknown"):
+        return Verdict("pause", "a person has to decide", spends=False)
     if found.cause == "limit":
         return Verdict("pause", "a limit that you set was reached", shared_cause=cause)
     if found.kind == "blocking" or found.cause in _SET_UP:

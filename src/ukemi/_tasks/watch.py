@@ -137,8 +137,8 @@ def _key(watch: Watch) -> tuple[str, int]:
 
 def _renew(journal: Journal, watches: list[Watch], now: float) -> None:
     held = tasks.c.id.in_([each.claim.task.id for each in watches])
-    held &= tuple_(tasks.c.id, tasks.c.fence).in_([_key(each) for each in watches])
-    renew = tasks.update().where(held).values(due_at=NOW + LEASE_S).returning(tasks.c.id, tasks.c.fence)
+    fenced = tuple_(tasks.c.id, tasks.c.fence).in_([_key(each) for each in watches])
+    renew = tasks.update().where(held, fenced).values(due_at=NOW + LEASE_S).returning(tasks.c.id, tasks.c.fence)
     with journal.write("leases", durable=False) as connection:
         renewed = {tuple(row) for row in connection.execute(renew)}
     for each in watches:

@@ -86,8 +86,8 @@ def settle(
     as_json: AsJson = False,
 ) -> None:
     """Say whether an effect with an unknown outcome happened, once you have checked with the service."""
-    from ukemi._effects.operations import settle_effect
     from ukemi._journal.database import existing_journal
+    from ukemi._tasks.decisions import settle_and_resume
 
     if happened == not_happened:
         raise typer.BadParameter("give either --happened or --not-happened")
@@ -97,7 +97,7 @@ def settle(
         value = None if result is None else json.loads(result)
     except (ValueError, RecursionError) as error:
         raise typer.BadParameter(f"""--result is not JSON ({error}). Text needs quotes: '"re_123"'""") from None
-    entry = settle_effect(
+    entry, resumed = settle_and_resume(
         existing_journal(), effect_id, happened=happened, result=value, by=person(), note=note, force=force
     )
     if as_json:
@@ -107,6 +107,8 @@ def settle(
         print(printable(f"Settled: {entry.title} happened. A repeat will not run, and returns {returns}."))
     else:
         print(printable(f"Settled: {entry.title} did not happen. The next call will run it."))
+    if resumed and not as_json:
+        print(f"{'1 task that waited on it is' if resumed == 1 else f'{resumed} tasks that waited on it are'} queued.")
 
 
 def print_effect(entry: Entry) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ukemi._cli.commands.tasks import show as show_task
 from ukemi._cli.output import AsJson, moment, print_json, print_table, printable
 
 if TYPE_CHECKING:
@@ -15,19 +17,28 @@ if TYPE_CHECKING:
 
 def command(
     identifier: Annotated[
-        str, typer.Argument(metavar="ID", help="The id of a run (from a report or the log), a task or an effect.")
+        str,
+        typer.Argument(metavar="ID", help="The id of a run (from a report or the log), a task, a review or an effect."),
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Tell the story of one run: each failure, what was done about it, and how it ended."""
+    """Tell the story of one run or task: each failure, what was done about it, and how it ended."""
     from ukemi._journal.database import existing_journal
     from ukemi._observe.story import find_story
+    from ukemi._reviews.store import NotFound, find_review
+    from ukemi._tasks.operations import find_task
 
-    story = find_story(existing_journal(), identifier)
-    if as_json:
-        print_json(story.to_dict())
+    journal, task = existing_journal(), None
+    with suppress(NotFound):
+        identifier = find_review(journal, identifier).task_id
+    with suppress(NotFound):
+        task = find_task(journal, identifier)
+    if task is not None:
+        show_task(task.id, as_json)
+    elif as_json:
+        print_json(find_story(journal, identifier).to_dict())
     else:
-        print_story(story)
+        print_story(find_story(journal, identifier))
 
 
 def print_story(story: Story) -> None:

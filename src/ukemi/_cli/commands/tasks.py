@@ -1,0 +1,175 @@
+"""`ukemi tasks`: list, show, retry and cancel tasks."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ukemi._cli.output import AsJson, moment, person, print_fields, print_json, print_table, printable
+from ukemi._tasks.states import STATES
+
+if TYPE_CHECKING:
+    from ukemi._tasks.record import Moment, TaskRecord
+
+app = typer.Typer(help="List, show, retry and cancel tasks.")
+
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or the start of it.")]
+States = Annotated[list[str] | None, typer.Option("--state", help=f"Only those in this state: {', '.join(STATES)}.")]
+TaskType = Annotated[str | None, typer.Option("--task-type", "--type", help="Only those of this type.")]
+Workspace = Annotated[str | None, typer.Option(help="Only this workspace's.")]
+ReviewId = Annotated[str | None, typer.Option("--review", metavar="ID", help="Only those that wait on this review.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, help="How many at most.")]
+Guidance = Annotated[str | None, typer.Option("--guidance", "--hint", help="The hint for the next attempts.")]
+
+_LONGEST_SHOWN = 2000
+
+
+@app.callback(invoke_without_command=True)
+@app.command("list")
+def list_(
+    context: typer.Context,
+    states: States = None,
+    task_type: TaskType = None,
+    workspace: Workspace = None,
+    review_id: ReviewId = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, newest first."""
+    if context.invoked_subcommand is not None:
+        context.default_map = {context.invoked_subcommand: context.params}
+        return
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews.store import find_review
+    from ukemi._tasks.operations import list_tasks
+    from ukemi._tasks.record import SHORT_ID
+
+    if unknown := set(states or ()) - set(STATES):
+        raise typer.BadParameter(f"{min(unknown)!r} is none of {', '.join(STATES)}", param_hint="--state")
+    journal = existing_journal()
+    found = list_tasks(
+        journal,
+        workspaces=[workspace] if workspace else None,
+        states=states,
+        task_type=task_type,
+        review_id=review_id and find_review(journal, review_id).id,
+        limit=limit + 1,
+    )
+    if as_json:
+        print_json([task.to_dict() for task in found[:limit]])
+    else:
+        rows = [
+            (task.id[:SHORT_ID], task.state, task.title, task.attempts, task.workspace, _what_next(task))
+            for task in found[:limit]
+        ]
+        print_table(["ID", "State", "Task", "Attempts", "Workspace", ""], rows, empty="No tasks.")
+    if len(found) > limit:
+        print(f"These are the newest {limit}. Raise --limit for more.", file=sys.stderr)
+
+
+@app.command()
+def show(task_id: TaskId, as_json: AsJson = False) -> None:
+    """Show one task, its timeline and its effects."""
+    from ukemi._effects.operations import list_effects
+    from ukemi._journal.database import existing_journal
+    from ukemi._observe.story import MOST_EFFECTS
+    from ukemi._tasks.operations import find_task, timeline
+    from ukemi._tasks.record import SHORT_ID
+
+    journal = existing_journal()
+    task = find_task(journal, task_id)
+    moments, effects = timeline(journal, task), list_effects(journal, task_id=task.id, limit=MOST_EFFECTS)[::-1]
+    if as_json:
+        story = {"timeline": [each.to_dict() for each in moments], "effects": [each.to_dict() for each in effects]}
+        print_json(task.to_dict() | story)
+        return
+    _print_task(task, moments)
+    if effects:
+        print()
+        print_table(["Effect", "State", ""], [(each.id[:SHORT_ID], each.state, each.title) for each in effects])
+
+
+@app.command()
+def retry(task_id: TaskId, guidance: Guidance = None, as_json: AsJson = False) -> None:
+    """Grant new attempts to a task that is partial, failed, skipped, cancelled or in review."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._tasks.decisions import retry_task
+
+    task = retry_task(existing_journal(), task_id, by=person(), guidance=guidance)
+    repeats = f" It will repeat the tool {task.unsafe}." if task.unsafe else ""
+    _report(task, f"is queued: a worker, or your script run again, takes it from here.{repeats}", as_json)
+
+
+@app.command()
+def cancel(task_id: TaskId, as_json: AsJson = False) -> None:
+    """Cancel a task. If it is running, it can start no more effects, and is stopped."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._tasks.decisions import cancel_task
+
+    task = cancel_task(existing_journal(), task_id, by=person())
+    stops = " Its schedule stops until you retry it, or a worker next starts." if task.every else ""
+    _report(task, f"is cancelled.{stops}", as_json)
+
+
+def _print_task(task: TaskRecord, moments: list[Moment]) -> None:
+    shown = task.to_dict()
+    print_fields(
+        {
+            "Task": task.title,
+            "ID": task.id,
+            "State": ", ".join(filter(None, [task.state, task.review_id and f"review {task.review_id}"])),
+            "Due": moment(shown["due_at"]),
+            "Function": task.name,
+            "Type": task.type,
+            "Workspace": task.workspace,
+            "Reference": task.reference,
+            "Every": task.every,
+            "Arguments": (task.arguments and _as_text(shown["arguments"])) or None,
+            "Value": task.result and _as_text(shown["value"]),
+            "Gap": shown["gap"],
+            "Needs": shown["needs"],
+        }
+    )
+    print(
+        f"\n  {moment(task.created_at)}  {'scheduled' if task.every else 'submitted'}" if task.generation == 1 else ""
+    )
+    for each in moments:
+        heading, *details = (printable(" ".join(line.split())) for line in _described(each))
+        print("\n".join([f"  {moment(each.at)}  {heading}", *(f"{'':25}{detail}" for detail in details)]))
+
+
+def _described(each: Moment) -> list[str]:
+    if each.by or each.change == "renew":
+        what = f"{each.by} chose to {each.change}" if each.by else "queued again"
+        return [f"{what}: {each.reason}" if each.reason else what]
+    result = each.state if each.error is None else each.error["error_code"]
+    lines = [f"attempt {each.attempt}: {'interrupted' if result == 'queued' else result}"]
+    lines += [f"Hint given: {each.hint}"] if each.hint else []
+    lines += [f"Tried: {step}" for step in each.tried or ()]
+    if each.error is None:
+        return lines + ([f"{'Gap' if each.state == 'partial' else 'Reason'}: {each.reason}"] if each.reason else [])
+    after = {"waiting": f"retry in {each.delay_s or 0:g} s", "queued": "run again"}.get(each.state, each.state)
+    after += f" (review {each.review_id})" if each.review_id else ""
+    lines += [each.error["root_cause"], *(each.traceback or "").splitlines()]
+    return [*lines, f"Next: {after}, because {each.reason}; attempts left: {each.attempts_left}"]
+
+
+def _what_next(task: TaskRecord) -> str:
+    if task.review_id:
+        return f"review {task.review_id}"
+    return f"due {moment(task.due_at)}" if task.delay and task.state != "running" else ""
+
+
+def _as_text(data: object) -> str:
+    text = json.dumps(data, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}… (--json shows it all)"
+
+
+def _report(task: TaskRecord, what: str, as_json: bool) -> None:
+    if as_json:
+        print_json(task.to_dict())
+    else:
+        print(printable(f"{task.title} {what}"))

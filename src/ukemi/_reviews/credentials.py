@@ -1,0 +1,117 @@
+"""Bearer tokens, one-time login links and browser sessions. Each is 256 random bits, so a plain digest keeps it."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Literal
+
+from sqlalchemy import Connection, bindparam, func, or_, select, union
+
+from ukemi._cascade.events import DEFAULT_WORKSPACE
+from ukemi._journal.columns import NOW
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.events import call_counts
+from ukemi._journal.tables.people import credentials, members, people
+from ukemi._journal.tables.tasks import tasks
+from ukemi._reviews.people import BadMember, Member, add_member, is_workspace, memberships, read_members
+
+Kind = Literal["token", "link", "session"]
+
+LIFE_S = {"link": 86_400, "session": 14 * 86_400}  # a token lasts until it is revoked
+FIRST_PERSON = "admin"
+
+_ID = func.substr(credentials.c.digest, 1, 12)
+_ALIVE = or_(credentials.c.expires_at.is_(None), credentials.c.expires_at > NOW)
+_FIND = select(credentials).where(credentials.c.digest == bindparam("digest"), _ALIVE)
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: str
+    name: str
+    label: str | None
+    created_at: float
+
+
+def issue(journal: Journal, name: str, kind: Kind, *, label: str | None = None) -> str:
+    """Returns the secret, which cannot be had again."""
+    with journal.write() as connection:
+        memberships(connection, name)
+        if kind == "link":
+            connection.execute(people.update().where(people.c.name == name).values(invited=True))
+        return _issue(connection, name, kind, label=label)
+
+
+def identify(journal: Journal, secret: str, kind: Kind) -> list[Member]:
+    """The memberships of whoever holds this secret. None, if it is wrong, revoked or expired."""
+    with journal.read() as connection:
+        found = connection.execute(_FIND, {"digest": _digest(secret)}).first()
+        return read_members(connection, name=found.name) if found and found.kind == kind else []
+
+
+def log_in(journal: Journal, secret: str) -> str | None:
+    """Trade a link's code, which this uses up, or a token for a session."""
+    wanted = {"digest": _digest(secret)}
+    with journal.read() as connection:  # a wrong guess does not take the writers' turn
+        if not connection.execute(_FIND, wanted).first():
+            return None
+    with journal.write() as connection:
+        found = connection.execute(_FIND, wanted).first()
+        if not found or found.kind == "session":
+            return None
+        used = (credentials.c.digest == found.digest) & (credentials.c.kind == "link")
+        connection.execute(credentials.delete().where(used | ~_ALIVE))
+        return _issue(connection, found.name, "session", parent=found.digest)
+
+
+def log_out(journal: Journal, session: str) -> None:
+    with journal.write() as connection:
+        connection.execute(credentials.delete().where(credentials.c.digest == _digest(session)))
+
+
+def list_tokens(journal: Journal, name: str | None = None) -> list[Token]:
+    query = select(_ID, *credentials.c["name", "label", "created_at"]).where(credentials.c.kind == "token")
+    with journal.read() as connection:
+        if name is not None:
+            query = query.where(credentials.c.name == memberships(connection, name)[0].name)
+        return [Token(*row) for row in connection.execute(query.order_by(credentials.c.created_at))]
+
+
+def revoke(journal: Journal, given: str) -> int:
+    """A token, by itself or by its id; or all that a person has, by their name. Returns how many credentials ended."""
+    with journal.write() as connection:
+        token = select(credentials.c.digest).where(or_(given == _ID, credentials.c.digest == _digest(given)))
+        if read_members(connection, name=given):
+            ended = credentials.c.name == given
+        elif digest := connection.scalar(token):
+            ended = or_(credentials.c.digest == digest, credentials.c.parent == digest)
+        else:
+            raise BadMember("that is no token, no token's id and nobody's name. See: ukemi users tokens")
+        return connection.execute(credentials.delete().where(ended)).rowcount
+
+
+def first_link(journal: Journal) -> tuple[str, str] | None:
+    """An owner's name and a link's code, unless someone has had a link before. With no owner yet, one is made."""
+    with journal.read() as connection:
+        if connection.scalar(select(people.c.name).where(people.c.invited).limit(1)):
+            return None
+        owner = connection.scalar(select(func.min(members.c.name)).where(members.c.role == "owner"))
+        in_use = [] if owner else connection.scalars(union(select(tasks.c.workspace), select(call_counts.c.workspace)))
+        workspaces = [] if owner else sorted({DEFAULT_WORKSPACE, *filter(is_workspace, in_use)})
+    for workspace in workspaces:
+        add_member(journal, FIRST_PERSON, workspace, "owner", by="the first start")
+    return owner or FIRST_PERSON, issue(journal, owner or FIRST_PERSON, "link")
+
+
+def _issue(connection: Connection, name: str, kind: Kind, **more: str | None) -> str:
+    secret = f"ukemi_{kind}_{secrets.token_hex(32)}"
+    expires_at = NOW + LIFE_S[kind] if kind in LIFE_S else None
+    row = {"digest": _digest(secret), "kind": kind, "name": name, "created_at": NOW, "expires_at": expires_at}
+    connection.execute(credentials.insert().values(row | more))
+    return secret
+
+
+def _digest(secret: str) -> str:
+    return sha256(secret.strip().encode(errors="replace")).hexdigest()
