@@ -110,7 +110,13 @@ def _slot(source: str) -> _Slot | None:
     if not choices:
         return None
     keys = frozenset(max(words, key=lambda word: (word not in _COMMON, len(word))) for words in choices)
-    return _Slot(f" (?:{'|'.join(re.escape(' '.join(words)) for words in choices)})", keys)
+    return _Slot(f" (?:{'|'.join(map(_choice, choices))})", keys)
+
+
+def _choice(words: list[str]) -> str:
+    # "Does not have access" differs from "cannot access", but what cannot be found is not found.
+    guard = "(?<! can )" if words[0] == "not" and words[1:] != ["found"] else ""
+    return guard + re.escape(" ".join(words))
 
 
 def _commonness(keys: frozenset[str]) -> int:

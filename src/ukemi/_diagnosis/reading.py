@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import chain
 
 from ukemi._diagnosis.phrases import Passage, Span
-from ukemi._diagnosis.words import BREAK, is_class_name, tokens, words_of
+from ukemi._diagnosis.words import BREAK, is_class_name, tokens, words_in, words_of
 
 _LONGEST_QUOTE = 1200
 _LONGEST_PIECE = 500
@@ -27,6 +27,7 @@ _ECHOES = tuple(
         ("{", r"""["'](?:(?:messages|input)\\{0,7}["']: ?\[\{.*?(?:\}\]|$)|input\\{0,7}["']: ?\{.*?(?:\}|$))"""),
         ("raw=", rf"raw={_STRING}"),
         ("input_value=", r"input_value=.*?(?:, input_type|$)"),
+        ("not ", r"(?:\(|, |[Tt]his is )not (?:an?|your) [^().,;\"]{1,60}"),  # what it says is not the cause
         ("[SQL", r"\[(?:SQL|parameters): (?s:.*?)(?:\]$|\Z)"),
     )
 )
@@ -49,12 +50,20 @@ _ADDRESS = re.compile(  # a URL, a path, a test's name or a setting
     r"|[\w./\\-]{1,120}\.(?:py|[jt]sx?|go|rs|json|txt|md|log|csv)\b|test_\w+|Test[A-Z_]\w*"
     r"|\w{1,40}=(?:\d|None|False|null)[\w.]*)"
 )
+_A_REQUEST_PART = "token|tool|message|role|think|reason|content|key|user|assistant|system|format|input|temp|choices"
+_SETTING_NAME = re.compile(rf"(?<![\w.])(?![\w.]{{0,60}}(?:{_A_REQUEST_PART}))\w{{1,40}}[_.][\w.]{{1,60}}`?(?= must )")
 _QUOTED_NAME = re.compile(  # unless it is an error code, or a part of a model request
     r"[\"'`](?:(?<=[a-z] .)|(?<=Error: .))(?<!code .)(?<!type .)(?<!rror .)(?<!ason .)(?<!with .)(?<!rned .)(?<!atus .)"
-    r"(?![^\"'`\s]{0,40}(?:token|tool|message|role|think|reason|content|key|user|assistant|system|format|input|temp))"
+    rf"(?![^\"'`\s]{{0,40}}(?:{_A_REQUEST_PART}))"
     r"[a-z][\w.-]{0,80}[\"'`]"
 )
 _TOOL_NAME = re.compile(r"ool (?!tool)[a-z]{1,30}[_-][\w-]+")
+# Matched on a passage, where a sentence starts after three spaces or more and a comma leaves two.
+_ADVISING = (
+    "if|check|make sure|ensure|verify|consider|upgrade|buy|purchase|add|visit|see|contact|learn|look|hint|tip|increase"
+    "|higher|need more|alternatively|otherwise|often|usually|probably|maybe|perhaps|may|might|possible|switch|unlock"
+)
+_ADVICE = re.compile(f"   (?:{'|'.join(' '.join(words_in(lead)) for lead in _ADVISING.split('|'))})(?: {{1,2}}[^ ]+)+")
 _TAG = re.compile(r"<(style|script)\b.*?(?:</\1>|\Z)|<[!/]?[a-zA-Z][^<>]{0,500}>", re.S)
 
 
@@ -106,10 +115,16 @@ class Reading:
                 break
             words = words_of(token)
             place += len(words)
-            shown = token if vocabulary.issuperset(words) else "..."
+            shown = token if vocabulary.issuperset(words) or token in self.classes else "..."
             if place > span[0] and words[:1] != ("",) and shown != written[-1]:
                 written.append(shown)
         return " ".join(written[1:])
+
+
+def without_advice(passage: Passage) -> Passage:
+    """Every other word keeps its place."""
+    line, count = _ADVICE.subn(lambda advice: " " * advice[0].count(" "), passage.line)
+    return Passage(line[1:-1].split(" ")) if count else passage
 
 
 def _without_echoes(text: str) -> str:
@@ -124,10 +139,12 @@ def _without_echoes(text: str) -> str:
 
 
 def _pieces_of(key: str, said: str) -> list[str]:
-    if key and (key.endswith(("reason", "Reason")) or said.startswith(("true", "True"))):
+    if key and (key.endswith(("reason", "Reason", "_value", "Value")) or said.startswith(("true", "True"))):
         said = f"{key} {said}"  # any other key is a heading that a healthy answer has too
     if " " in said:
         said = _TOOL_NAME.sub(f"ool {_A_NAME}", _QUOTED_NAME.sub(_A_NAME, said))
+    if " must " in said:
+        said = _SETTING_NAME.sub(_A_NAME, said)
     pieces = said.split()
     return pieces if len(said) <= _LONGEST_PIECE else [piece[:_LONGEST_PIECE] for piece in pieces]
 

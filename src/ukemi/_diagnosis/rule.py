@@ -19,12 +19,13 @@ class Weight(IntEnum):
     VAGUE_STATUS = 2  # 400 and 500, which services put on anything
     LOOSE = 3  # words that many families use
     CLASS = 4  # the name of an exception class
-    STATUS = 5  # a status with one meaning
-    NAMED_CLASS = 6  # a class that names one family
-    GENERAL = 7  # the usual words of a family, which a wrapper may also put around another
-    SPECIFIC = 8  # an error code, or words that only this family uses
-    DECISIVE = 9  # what settles it between two families that sound alike
-    REPORT = 10  # a report on someone else's words (a test, a compiler, a parser), which may say anything
+    PLAIN = 5  # what could not be done or found, which a deeper cause may explain
+    STATUS = 6  # a status with one meaning
+    NAMED_CLASS = 7  # a class that names one family
+    GENERAL = 8  # the usual words of a family, which a wrapper may also put around another
+    SPECIFIC = 9  # an error code, or words that only this family uses
+    DECISIVE = 10  # what settles it between two families that sound alike
+    REPORT = 11  # a report on someone else's words (a test, a compiler, a parser), which may say anything
 
 
 class Rule(NamedTuple):

@@ -20,8 +20,9 @@ _CAUSES = {
 _ONLY = {
     401: ("auth", "permission", "quota", "config", "session_expired", "model_unavailable", "rate_limited"),
     402: ("quota", "rate_limited", "business_rule"),
-    429: ("rate_limited", "quota", "overloaded", "busy", "request_too_large", "context_overflow", "timeout"),
+    429: ("rate_limited", "quota", "permission", "overloaded", "busy", "request_too_large", "context_overflow"),
 }
+_GATEWAYS = frozenset((408, 502, 503, 504, *range(520, 526), 530))
 _NUMBER = re.compile(r"[45]\d\d(?![\w%/-]|[.,:]\d)")
 _BEFORE = re.compile(
     r"(?:(?:status|code|http(?:/[\d.]{1,3})?|error|exception|response|returned|responded|got|received|failed)"
@@ -44,8 +45,12 @@ def cause_of(status: int) -> tuple[str, Weight] | None:
     return "bad_parameter" if status < 500 else "server_error", Weight.VAGUE_STATUS
 
 
-def rules_out(status: int | None, cause: str) -> bool:
-    return status in _ONLY and cause not in _ONLY[status]
+def rules_out(status: int | None, cause: str, weight: Weight) -> bool:
+    """Whether wording of this weight is only a passing remark, beside `status`."""
+    if status in _ONLY:
+        return weight < Weight.DECISIVE and cause not in _ONLY[status]
+    # A gateway's page lists every cause that it can think of.
+    return status in _GATEWAYS and weight < Weight.SPECIFIC and cause in ("config", "permission", "auth", "crash")
 
 
 def innermost(status: int | None, text: str) -> int | None:

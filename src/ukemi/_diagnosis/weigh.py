@@ -9,7 +9,7 @@ from ukemi._diagnosis import statuses
 from ukemi._diagnosis.families import FAMILIES
 from ukemi._diagnosis.model import Layer
 from ukemi._diagnosis.phrases import Index, Passage, Phrase, Span
-from ukemi._diagnosis.reading import Reading
+from ukemi._diagnosis.reading import Reading, without_advice
 from ukemi._diagnosis.reports import report_in
 from ukemi._diagnosis.rule import Rule, Weight
 from ukemi._diagnosis.rules import RULES
@@ -20,12 +20,19 @@ _CONFIDENCE = {
     Weight.VAGUE_STATUS: 0.65,
     Weight.LOOSE: 0.55,
     Weight.CLASS: 0.8,
+    Weight.PLAIN: 0.8,
     Weight.STATUS: 0.8,
     Weight.NAMED_CLASS: 0.85,
     Weight.GENERAL: 0.85,
     Weight.SPECIFIC: 0.9,
     Weight.DECISIVE: 0.92,
     Weight.REPORT: 0.92,
+}
+_AS_A_CLASS = {
+    Weight.HINT: Weight.HINT,
+    Weight.LOOSE: Weight.VAGUE_STATUS,
+    Weight.PLAIN: Weight.CLASS,
+    Weight.GENERAL: Weight.CLASS,
 }
 _IN_A_BUILD = ("missing_dependency", "code_error", "disk_full", "out_of_memory")
 # The same words mean another thing in another layer.
@@ -49,11 +56,15 @@ class Finding(NamedTuple):
 
 def findings(text: str, reading: Reading, status: int | None, classes: list[str], layer: Layer) -> list[Finding]:
     """All that speaks for some cause, heaviest first. `classes` runs from the innermost outwards."""
-    rules = _rules_holding(reading.passage, layer)
+    # Advice lists what might be wrong, so it counts only where the rest says little.
+    stated = without_advice(reading.passage)
+    rules = _rules_holding(stated, layer)
+    if stated is not reading.passage and not (rules and rules[0][0].weight >= Weight.GENERAL):
+        rules = _rules_holding(reading.passage, layer)
     found = [
         Finding(rule.cause, rule.weight, "wording", rule.phrases, span, code=rule.code)
         for rule, span in rules
-        if rule.weight >= Weight.DECISIVE or not statuses.rules_out(status, rule.cause)
+        if not statuses.rules_out(status, rule.cause, rule.weight)
     ]
     if layer != "model" and (report := report_in(text)):
         found = _within_report(report[0].cause, report[0].name, report[1], found) + found
@@ -95,8 +106,7 @@ def _within_report(cause: str, name: str, line: str, wording: list[Finding]) -> 
     for rule, _ in _rules_holding(Reading(line).passage, "command"):
         if rule.weight >= Weight.SPECIFIC and rule.cause in _IN_A_BUILD:
             return [report._replace(cause=rule.cause, code=rule.code)]
-    fetching = line.partition(":")[0].endswith(".go") and ("dial tcp" in line or "reading http" in line)
-    return [] if fetching and wording else [report]
+    return [] if ".go:" in line and "://" in line and wording else [report]
 
 
 def _rules_holding(passage: Passage, layer: Layer) -> list[tuple[Rule, Span]]:
@@ -115,8 +125,8 @@ def _class_finding(name: str, layer: Layer) -> Finding | None:
     if not held:
         return None
     rule = held[0][0]
-    weight = {Weight.GENERAL: Weight.CLASS, Weight.LOOSE: Weight.VAGUE_STATUS, Weight.HINT: Weight.HINT}
-    return Finding(rule.cause, weight.get(rule.weight, Weight.NAMED_CLASS), "exception class", name, code=rule.code)
+    weight = _AS_A_CLASS.get(rule.weight, Weight.NAMED_CLASS)
+    return Finding(rule.cause, weight, "exception class", name, code=rule.code)
 
 
 @cache

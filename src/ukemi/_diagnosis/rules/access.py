@@ -1,7 +1,7 @@
 """Failures that need a person: refusals, credentials, permissions and set-up."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import ABSENT, BAD, CANNOT, DECISIVE, GENERAL, HINT, LOOSE, SPECIFIC
+from ukemi._diagnosis.rules.terms import ABSENT, BAD, CANNOT, DECISIVE, GENERAL, HINT, LOOSE, PLAIN, SPECIFIC
 
 _KEY = (
     "api_key|api_token|access_token|auth_token|bearer_token|security_token|refresh_token|session_token|oauth_token"
@@ -36,12 +36,12 @@ RULES = (
          "The prompt was blocked.", only="model"),
 
     Rule("config", DECISIVE,
-         "certificate verify|verification|validation failed; self signed certificate; local issuer; x 509;"
+         "certificate verify|verification|validation failed; self signed certificate; local issuer;"
          "certificate .. expired|not_trusted|untrusted|unknown_authority|revoked|invalid|required; pkix path;"
          "err certificate; cannot verify .. certificate|leaf_signature; ssl certificate problem;"
-         "wrong version number; hostname|altname .. mismatch|invalid;"
-         "bad|invalid|unknown|untrusted .. certificate|issuer; unknown ca; host key verification failed;"
-         "remote host identification changed; http response https client",
+         "wrong version number; hostname|altname .. mismatch|invalid; bad|invalid|untrusted .. certificate;"
+         "unknown issuer; unknown ca; host key verification failed; remote host identification changed;"
+         "http response https client; x 509 .. certificate",
          "tls: failed to verify certificate: x509: certificate signed by unknown authority"),
     Rule("config", DECISIVE,
          "docker daemon & cannot connect|running; test|live mode & live|test mode key; testmode|livemode key;"
@@ -65,17 +65,17 @@ RULES = (
 
     Rule("auth", SPECIFIC,
          f"{BAD}|expired|revoked|missing|no|no_valid|without|unknown .. {_KEY}; {_KEY} .. {_DEAD}|{_UNSET};"
-         f"{CANNOT} .. locate|load|find|resolve|refresh|obtain|validate|determine .. credentials|authentication|{_KEY};"
          f"not provide|pass|send .. {_KEY}; provide|set|pass|need|check .. api_key & not|missing|must|required|no;"
          "invalid|expired|revoked|bad token|grant|client|auth|signature; token .. expired|revoked|inactive;"
-         "security token ... invalid|expired; authentication|login|authenticate .. failed|required|invalid|rejected;"
-         f"{CANNOT} authenticate; not authenticated|authed|logged_in|signed_in; unrecognized client; account inactive;"
-         "signature .. not_match|expired|invalid; permission denied publickey; cannot read username; eneedauth;"
-         "requires|missing|lack .. authentication; reauthenticate|reauthentication|reauth|wrongpass|noauth|aadsts;"
-         "api key ... leaked|not_exist; access denied & using password; run log in; 令牌 .. 无效|过期|不正确;"
-         "无效 .. 令牌|密钥; 鉴权失败|认证失败|身份验证失败; cannot|not find .. api_key;"
-         "illegal header value .. bearer; credential|key only authorized; no auth|cookie .. credentials|header;"
-         "session expired & log|sign in; authentication .. expired|missing|unsuccessful",
+         "security token ... invalid|expired; not authenticated|authed|logged_in|signed_in; unrecognized client;"
+         "account inactive; signature .. not_match|expired|invalid; permission denied publickey;"
+         "cannot read username; eneedauth; requires|missing|lack .. authentication;"
+         "reauthenticate|reauthentication|reauth|wrongpass|noauth|aadsts; api key ... leaked|not_exist;"
+         "access denied & using password; run log in; 令牌 .. 无效|过期|不正确; 无效 .. 令牌|密钥;"
+         "鉴权失败|认证失败|身份验证失败; cannot|not find .. api_key; illegal header value .. bearer;"
+         "credential|key only authorized; no auth|cookie .. credentials|header; session expired & log|sign in;"
+         "authentication .. expired|missing|unsuccessful; authentication|login .. failed|required|invalid|rejected;"
+         f"{CANNOT} .. locate|find|resolve|determine .. authentication|{_KEY}; {CANNOT} load .. credentials",
          "Your API key was revoked.",
          unless="unexpected token; json|syntaxerror & invalid token; thinking|thought .. signature;"
                 "signature .. thinking; page|continuation|pagination|next|sync token; token count|id; rate limit"),
@@ -87,29 +87,38 @@ RULES = (
     Rule("permission", SPECIFIC,
          "permission|access denied|forbidden; eacces|eperm|erofs; operation not_permitted|not_allowed;"
          "read only file system;"
-         "not|no|lack|missing|without|not_enough|requires|need .. permission|privileges|scope|entitlement|rights;"
-         "not accessible by; not authorized perform|access|use|invoke|call|execute|on; no|not access; must owner;"
+         "not|no|lack|missing|without|not_enough|requires|need .. permission|entitlement|rights;"
+         "missing|insufficient|invalid|requires .. scope|privileges; not accessible by;"
+         "not authorized perform|access|use|invoke|call|execute|on; must owner;"
          "project|account|user|key|team|caller|organization ... not_allowed call|access|use|invoke|perform;"
-         "protected branch; readonly|read_only database|transaction; command denied; not in channel;"
+         "protected branch; readonly|read_only database|transaction; command denied; not in channel & ok|slack|error;"
          "outside .. allowed|workspace|sandbox .. directory|directories|root|path;"
          "blocked by .. firewall|administrator; user .. denied|rejected|declined; explicit deny;"
          "write access .. not granted; 无权|没有权限|权限不足; tool|command|action .. rejected|denied .. user;"
          "user not want proceed; permission ... denied; not_allowed|not_permitted .. access;"
          "requires .. approval|admin|administrator; not .. member|collaborator; restricted action;"
-         "blocked by .. policy|hook|client|robots",
+         "blocked by .. policy|hook|client|robots; unavailable subscription|plan|account;"
+         "unavailable on|in .. plan|tier; organization policy; not activated|allowlisted|whitelisted|approved;"
+         "only available .. paid|enterprise|pro|subscribers; real name .. authentication|verification",
          "You lack the permission to delete this bucket.",
-         unless="or .. not_exist; not_exist|not_found or; cannot access .. another|right_now; rate limit;"
-                "marked .. legacy; not .. in .. scope; not declared; cannot access .. before|local|member"),
+         unless="model .. unavailable; or .. not_exist; not_exist|not_found or; cannot access .. another|right_now;"
+                "rate limit; marked .. legacy; not .. in .. scope; not declared;"
+                "cannot access .. before|local|member"),
+    Rule("permission", SPECIFIC,
+         "no|not access; not include .. access",
+         "This team has no access to the archive.",
+         unless="or .. not_exist; not_exist|not_found or; marked .. legacy"),
     Rule("permission", GENERAL,
          "forbidden; permission error; captcha; just moment & cloudflare|javascript|cookies; attention required;"
-         "verify human; robots txt; sorry blocked; are you root; must .. root|admin|administrator|superuser",
+         "verify human; robots txt; sorry blocked; must .. root|admin|administrator|superuser;"
+         "run as root|administrator|superuser",
          "Please solve the captcha to go on.",
          unless="extra forbidden; rate limit"),
 
     Rule("config", SPECIFIC,
          f"environment variable ... {_UNSET}|invalid; missing|set|invalid .. environment variable;"
          "provider not & llm provider; must specify region; no region; unsupported protocol; unknown url type;"
-         "missing .. http .. protocol; no scheme|connection_adapters;"
+         "missing ... protocol & url; no scheme|connection_adapters;"
          "invalid .. base_url|proxy_url|api_base|api_version; invalid project|resource .. name|id & projects;"
          "quota project; missing x server; cannot open display; no nvidia driver; driver version .. insufficient;"
          "no kernel image; exec format error; dubious ownership; tell me who; author identity unknown;"
@@ -117,7 +126,7 @@ RULES = (
          "chat template & not_set|must_provide|not_defined|no_longer_allowed; without .. x_server;"
          "docker|daemon not running; only supports chrome|browser version; invalid host header; endpoint paused;"
          "cannot open database file; file watchers; home|path|url|endpoint|dir|id|region|host not set;"
-         "must set & environment; database|role .. not exist & fatal",
+         "must set & environment; database|role .. not exist & fatal; requires .. newer|later version",
          "The environment variable SHOP_URL is not set."),
     Rule("config", GENERAL,
          f"{BAD}|missing .. config; config error; not configured; misconfigured|misconfiguration;"
@@ -129,8 +138,12 @@ RULES = (
     Rule("config", GENERAL,
          "page not found; invalid url post|get; cannot post; unknown request url; no route matched",
          "404 page not found", only="model"),
+    Rule("auth", PLAIN,
+         f"{CANNOT} authenticate; {CANNOT} .. refresh|obtain|validate|verify|get .. token|{_KEY};"
+         f"{CANNOT} retrieve|acquire|fetch .. token|credentials",
+         "Could not refresh the token."),
     Rule("permission", LOOSE,
-         "denied; restricted; not entitled|eligible; access blocked|revoked",
+         "denied; cannot access; restricted; not entitled|eligible; access blocked|revoked",
          "Request denied."),
     Rule("config", HINT,
          "contact .. administrator|admin; not enabled; disabled",

@@ -1,7 +1,7 @@
 """What models answer and what agents do: bad output, limits on turns, loops."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import ABSENT, BAD, CANNOT, DECISIVE, GENERAL, LOOSE, OVER, REPORT, SPECIFIC
+from ukemi._diagnosis.rules.terms import ABSENT, BAD, CANNOT, DECISIVE, GENERAL, LOOSE, OVER, PLAIN, REPORT, SPECIFIC
 
 _TURNS = "turns|iterations|steps|rounds|round|iter|auto_replies|model_call|tool_call|recursion|request_limit"
 _OUTPUT = "output|response|answer|completion|generation|reply"
@@ -12,15 +12,16 @@ RULES = (
     Rule("invalid_output", REPORT,
          f"{CANNOT} .. parse llm|model|code|tool_call; invalid json output; outputparserexception; output parser;"
          "invalid json when parsing; invalid format missing; parsing llm output; json validate failed;"
-         "malformed function|tool call|use; malformed model output; schema enforcement failed;"
-         "model produced|generated|returned invalid|malformed; code snippet invalid; both .. action .. final answer",
+         "malformed function|tool call|use; malformed model output; schema enforcement failed; code snippet invalid;"
+         "both .. action .. final answer",
          "Could not parse LLM output: `The server is overloaded, so I gave up.`",
-         unless="length limit; unicode"),
+         unless="length limit"),
     Rule("truncated_output", DECISIVE,
          "finish|stop|done|incomplete reason length|max_tokens|max_output_tokens; length finish reason;"
          f"{_OUTPUT}|json|arguments|call .. truncated|cut_off|incomplete ... {_CAP}|length;"
          f"{_OUTPUT} .. {OVER} .. {_CAP}; {_CAP} .. reached|hit; incomplete output; exceeded # output token max;"
-         f"stopped|ended|truncated|cut_off .. {_CAP}; token limit ... before .. response",
+         f"stopped|ended|truncated|cut_off .. {_CAP}; token limit ... before .. response;"
+         "token limit .. exceeded while generating",
          "The answer is incomplete because it ran into the max_tokens limit.",
          unless="context window|length; rate limit; per minute|day; tokens limit reached & too large;"
                 "tool .. allowed"),
@@ -33,14 +34,17 @@ RULES = (
          unless="redirect; import|dependency cycle"),
     Rule("max_turns", SPECIFIC,
          f"max .. {_TURNS} .. {OVER}; {OVER} .. max .. {_TURNS}; {_TURNS}|turn|step limit .. {OVER}|stopped;"
-         f"{OVER}|due .. {_TURNS} limit; error max turns; graph recursion; exceed .. request limit & next request;"
-         "usage limit exceeded & tokens_limit|request_limit|tool_calls_limit; need more steps;"
+         f"{OVER}|due .. {_TURNS} limit; error max turns; graph recursion; need more steps;"
          "too many turns|steps|iterations",
          "The run reached its maximum number of steps.",
          unless="recursion depth; rate limit; 429"),
-    Rule("max_turns", DECISIVE,
-         "usagelimitexceeded; next request would exceed request limit",
+    Rule("max_turns", REPORT,
+         "exceed|exceeded request_limit|tool_calls_limit & next; tool|model call limit .. exceeded|reached",
          "The next request would exceed the request_limit of 50"),
+    Rule("limit", REPORT,
+         "usage limit exceeded & tokens_limit|cost_limit",
+         "UsageLimitExceeded: Exceeded the total_tokens_limit of 900", code="AGENT.LIMIT.TOKENS",
+         unless="429; rate limit"),
     Rule("no_answer", SPECIFIC,
          "no|without|not .. definite|definitive|conclusive answer|conclusion;"
          "task|question|problem|brief|request|work .. too complex|complicated|broad",
@@ -66,20 +70,24 @@ RULES = (
          unless="tokens; tool call result"),
     Rule("invalid_output", SPECIFIC,
          f"{CANNOT} .. generate|produce .. json|object|valid; failed call function; tool use failed;"
-         "no object generated; retries .. result|output validation; output|tool retries exceeded;"
-         f"tool .. exceeded max retries; model|llm {_OUTPUT} .. invalid|malformed|not_match|not_conform;"
-         f"structured output .. failed|error|invalid; {_OUTPUT} .. not match|conform|follow .. schema|format;"
-         "not call|use|produce tool|final; model behavior; instructor retry;"
+         "no object generated; retries .. result|output validation;"
+         f"model|llm {_OUTPUT} .. invalid|malformed|not_match|not_conform; structured output .. failed|error|invalid;"
+         f"{_OUTPUT} .. not match|conform|follow .. schema|format; not call|use|produce tool|final; model behavior;"
          f"{CANNOT} parse .. structured|function_call|tool_arguments|action;"
          "output|response not contain .. json|tool_call|code; no tool|function call .. found|made & response;"
-         "error in code parsing",
+         "error in code parsing;"
+         "model produced|generated|returned invalid|malformed .. sequence|tool|json|function|arguments;"
+         f"{CANNOT} parse ... tool call; output parse failed; generated .. not match|parsed",
          "The response did not match the schema.",
          unless="rate limit; timeout; connection error; api key"),
     Rule("empty_output", SPECIFIC,
          f"empty|blank|null .. {_OUTPUT}|candidates|choices|stream; no choices|candidates|completion|generations;"
          f"{_OUTPUT} .. empty; {_OUTPUT} .. no content|text|message|parts; ended with empty; none or empty;"
          "returned no .. content|response|output|text|data; not provide .. assistant messages;"
-         "no response .. model|llm|returned; invalid json response body & unexpected end; without sending .. chunks",
+         "no response .. model|llm|returned; invalid json response body & unexpected end; without sending .. chunks;"
+         "choices .. null|none|empty|missing; null|none .. choices; invalid response ... choices;"
+         "content|candidates .. missing from .. response; returned|came_back|produced .. nothing;"
+         f"no content .. {_OUTPUT}; {_OUTPUT} .. without .. content|text",
          "The model returned an empty response.",
          unless="must|cannot .. empty; non empty; invalid request; 400"),
     Rule("invalid_output", GENERAL,
@@ -87,12 +95,16 @@ RULES = (
          f"{BAD} json; {CANNOT} parse|decode .. json|{_OUTPUT}; unexpected end json; json parse|decode error;"
          f"{CANNOT} parse|extract .. arguments|structured|yaml|xml",
          "JSONDecodeError: Expecting ',' delimiter: line 1 column 9",
-         unless="request body; payload; 400; doctype|html; # bad gateway|service"),
+         unless="request body; payload; 400; chunk|sse|stream; doctype|html; # bad gateway|service"),
     Rule("truncated_output", GENERAL,
          f"{_OUTPUT} .. truncated|cut_off; truncated {_OUTPUT}|json",
          "Output truncated."),
+    Rule("invalid_output", PLAIN,
+         "tool .. exceeded max retries; output|tool retries exceeded; instructor retry",
+         "Tool 'search' exceeded max retries count of 2"),
     Rule("invalid_output", LOOSE,
          f"{BAD}|unexpected .. {_OUTPUT}; unexpected model behavior",
-         "Unexpected reply format."),
+         "Unexpected reply format.",
+         unless="500|upstream|server|gateway"),
 )
 # fmt: on

@@ -1,7 +1,7 @@
 """Code that does not build or run, what it depends on, and processes that die."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import ABSENT, CANNOT, DECISIVE, GENERAL, HINT, LOOSE, REPORT, SPECIFIC
+from ukemi._diagnosis.rules.terms import ABSENT, CANNOT, DECISIVE, GENERAL, HINT, LOOSE, PLAIN, REPORT, SPECIFIC
 
 _MISTAKES = (
     "attributeerror|nameerror|keyerror|indexerror|unboundlocalerror|zerodivisionerror|recursionerror|referenceerror"
@@ -57,8 +57,8 @@ RULES = (
          unless=f"{_NETWORK}"),
     Rule("code_error", SPECIFIC,
          "syntaxerror|indentationerror|taberror; syntax|parse error; error in sql syntax;"
-         "expected .. before|expression; unclosed delimiter; unexpected eof while; invalid syntax;"
-         "ts 1005|1109|1128|1002|1003|1161",
+         "expected .. before & token|numeric|string_constant; expected expression; unclosed delimiter;"
+         "unexpected eof while parsing|looking; invalid syntax; ts 1005|1109|1128|1002|1003|1161",
          "SyntaxError: '(' was never closed", code="COMMAND.BUILD.SYNTAX_ERROR",
          unless="json; invalid input syntax"),
     Rule("code_error", SPECIFIC,
@@ -98,15 +98,19 @@ RULES = (
          "running event loop; same thread; all goroutines asleep; structured content ... output schema;"
          "not .. serializable; codec cannot encode; edge ... unknown node; changed size during; values unpack;"
          "different context|event_loop; referenced before assignment; pydanticusererror; not fully defined;"
-         "abstract class|method & instantiate",
+         "abstract class|method & instantiate; output schema ... not return structured; sync api inside",
          "AttributeError: 'NoneType' object has no attribute 'timeout'",
          unless="fetch failed; typeerror terminated"),
     Rule("bug", GENERAL,
          "typeerror|assertionerror; panic|panicked; dtype",
          "TypeError: expected str",
          unless="fetch failed; failed fetch; typeerror terminated|network; network error; invalid url"),
+    Rule("bug", PLAIN,
+         "usererror",
+         "UserError: a toolset cannot be shared",
+         unless="error running|invoking tool"),
     Rule("code_error", GENERAL,
-         "not function; not defined; undefined variable|method|function",
+         "not function; not defined & referenceerror|variable|name; undefined variable|method|function",
          "rows.mapp is not a function"),
     Rule("crash", GENERAL,
          "crashed; sigkill|sigterm",

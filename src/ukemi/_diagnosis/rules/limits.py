@@ -1,9 +1,9 @@
 """Allowances. What is limited, and over what period, tells a moment's wait from an empty account."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import DECISIVE, GENERAL, LOOSE, OVER, SPECIFIC
+from ukemi._diagnosis.rules.terms import DECISIVE, GENERAL, LOOSE, OVER, PLAIN, SPECIFIC
 
-_LONG = "daily|monthly|weekly|per_day|per_month|per_week|by_day|tpd|rpd|24_hours|86400|today|per_d|calls_month"
+_LONG = "daily|monthly|weekly|per_day|per_month|per_week|by_day|tpd|rpd|24_hours|86400|per_d|calls_month"
 _SHORT = "per_minute|per_min|per_second|per_sec|by_minute|tpm|rpm|qps|rps|qpm|itpm|otpm|request_min|per_60"
 _LIMIT = "limit|quota|allowance|cap|allocation|budget"
 _MONEY = "credit|balance|funds|budget|wallet"
@@ -11,34 +11,41 @@ _GONE = "exhausted|depleted|too_low|insufficient|used_up|run_out|empty|exceeded|
 
 # fmt: off
 RULES = (
+    Rule("rate_limited", DECISIVE,
+         f"{OVER} ... {_SHORT}; {_SHORT} .. {OVER}",
+         "You went over: 30 requests per minute exceeded. This plan allows 900 per day.",
+         unless=f"{OVER} ... {_LONG}; {_LONG} .. {OVER}; per day per; limit|value 0"),
     Rule("quota", DECISIVE,
          f"{_LONG} ... {_LIMIT}|{OVER}|credits; {_LIMIT}|{OVER}|too_many ... {_LONG}; tpd|rpd; quota & per day;"
          "limit|quota_value|limit_value 0 & quota|rate_limit; 今日|每日|本月|当日|每月 ... 上限|限额|额度|用完;"
-         "limited ... month|day & calls|requests",
-         "You have used all 200 requests per day of this quota.",
-         unless=f"{OVER}|limit .. on .. {_SHORT}; upgrade .. today"),
+         f"limited ... month|day & calls|requests; {OVER}|no ... today & {_LIMIT}|requests|messages;"
+         f"today .. {_LIMIT}; billing cycle|period & {OVER}; {OVER} .. month|week|day & {_LIMIT};"
+         "每天|每周|本周 ... 上限|限额|额度",
+         "You have used all 200 requests per day of this quota."),
     Rule("quota", DECISIVE,
          f"insufficient|out|no|no_more|no_remaining|low .. {_MONEY}; {_MONEY} .. {_GONE};"
          f"used|consumed all .. credits; {OVER} .. budget|credits; spend|spending|billing|cost|credit|hard limit|cap;"
          "insufficient .. quota; requires|need more credits; can only afford;"
          "payment required|overdue|failed|past_due; arrearage|arrears;"
-         "overdue|unpaid .. payment|invoice|account|balance; extra usage; not any credits; positive balance;"
+         "overdue|unpaid .. payment|invoice|account|balance; extra usage; not credits; positive balance;"
          "trial|subscription|plan .. expired|ended|lapsed|inactive; no active subscription|plan; recharge;"
          "out searches; 余额不足|欠费|充值|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已; quota not enough;"
          "good standing; credit|credits .. required|needed; purchase|buy .. credits|licenses & no|not|out",
          "Your balance is too low to run this request.",
-         unless="thinking|token|reasoning|retry|queue|time|turn|step|iteration budget; budget tokens; card declined;"
-                "load balancer; no budget .. thinking"),
+         unless="thinking|token|reasoning|retry|queue|time|turn|step|iteration|context budget; budget tokens;"
+                "card declined; load balancer; no budget .. thinking"),
     Rule("rate_limited", DECISIVE,
          f"{_SHORT} & {_LIMIT}|{OVER}|too_many|max|429|limited; secondary rate limit; abuse detection;"
-         f"concurrent|simultaneous|parallel .. {_LIMIT}|{OVER}; too_many|max|high .. concurrent|simultaneous",
+         f"concurrent|simultaneous|parallel .. {_LIMIT}|{OVER}; too_many|high .. concurrent|simultaneous",
          "Quota exceeded: 60 read requests per minute.",
          unless="request too large; trial key & month"),
     Rule("quota", SPECIFIC,
          f"exceeded quota & billing|plan; usage|plan|session|hour|trial|tier|key|subscription limit .. {OVER}|resets;"
          f"{OVER} .. usage|plan|session|trial|free|subscription .. limit|quota|cap|allowance; hit limit & resets;"
          f"no|out quota; quota .. exhausted|used_up|depleted|reset; free tier|quota|trial .. {_GONE}; regain access;"
-         "exhausted .. capacity|quota; premium .. allowance|quota|requests & exceeded|reached|used",
+         "premium .. allowance|quota|requests & exceeded|reached|used;"
+         f"free|included|lifetime|total .. limit|usage|requests ... {OVER}; exhausted quota;"
+         f"{OVER} .. hour|hourly .. limit|quota & resets|usage; service .. paused & limit",
          "You have reached the usage limit of your plan.",
          unless=f"rate limit .. {OVER} & try again|retry in & second; resource exhausted .. check quota; disk quota"),
     Rule("rate_limited", SPECIFIC,
@@ -46,20 +53,24 @@ RULES = (
          "throughput exceeded; too many tokens & wait|hold_off|429|throttlingexception|try_again_later;"
          "rate exceeded; flood wait|control; too quickly|fast|frequent|frequently|often|rapidly; rate .. too high;"
          "wait # seconds required; request limit exceeded; no deployments available; cooldown|cooling_down;"
-         "burst .. limit|rate; 频繁|速率限制|限流|频率|并发|限速",
+         "burst .. limit|rate; 频繁|速率限制|限流|频率|并发|限速; request limit reached;"
+         "too many .. short time|period; calls|requests every|per # s|seconds|minute; limiting requests;"
+         "request frequency",
          "You are sending requests too quickly.",
          unless=f"{_LONG}; quota|credit|billing|balance"),
     Rule("rate_limited", GENERAL,
          "rate|speed|frequency limit; too many requests|calls|attempts; toomanyrequests;"
-         "resource .. exhausted & 429|quota|later; quota exceeded & retry|try_again|base_model|wait; limit requests;"
-         "频繁|速率限制|限流",
+         "quota exceeded & retry|try_again|base_model|wait; limit requests; 频繁|速率限制|限流;"
+         "exhausted .. capacity; too many .. queries|tasks|jobs & 429|wait|later;"
+         f"limit ... {OVER} & try|retry later|shortly|soon|moment; too many .. wait|try_again|later;"
+         "exceeded .. allowed .. requests|calls; too many hits",
          "Rate limited."),
     Rule("quota", GENERAL,
          f"quota .. {OVER}; {OVER}|over .. quota; top up; add|buy|purchase .. credits|funds; add .. payment method;"
          "额度|配额",
          "The project's quota was exceeded.",
-         unless="disk quota"),
-    Rule("rate_limited", LOOSE,
+         unless="disk quota; resource exhausted .. quota"),
+    Rule("rate_limited", PLAIN,
          "resource exhausted",
          "RESOURCE_EXHAUSTED"),
     Rule("quota", LOOSE,

@@ -10,17 +10,23 @@ RULES = (
     Rule("overloaded", DECISIVE,
          "high|heavy|peak demand|load|traffic; no capacity; capacity .. exceeded|unavailable;"
          "at|over|out|insufficient .. capacity; capacity exhausted & model; too many clients|connections;"
-         "connection slots; queue pool limit; pool .. exhausted; 负载已饱和|负载过高|繁忙|过载|访问量过大",
+         "connection slots; queue pool limit; pool .. exhausted; 负载已饱和|负载过高|繁忙|过载|访问量过大;"
+         "more traffic|requests than .. can; max .. clients|connections .. reached;"
+         "degraded & function|service|model|performance; insufficient system resource & finish_reason;"
+         "worker .. request limit",
          "We are seeing high demand for this model.",
          unless="quota will reset; per day"),
     Rule("busy", DECISIVE,
          "deadlock; database|table .. locked; sqlite busy; lock wait timeout; cannot serialize access;"
          f"serialization failure; {CANNOT} get|acquire|obtain|take .. lock; another .. process ... running|using|lock;"
-         "waiting .. lock; lock .. held; model .. loading; loading model|dataset; currently loading; model not ready;"
+         "waiting .. lock; lock .. held; model .. loading; loading model|dataset; model not ready;"
          "warming|starting|waking up; cold start; database system .. shutting_down|recovery|starting;"
-         "being used by another process; conflict with recovery; try restarting transaction; restart transaction;"
+         "used by another process; conflict with recovery; try restarting transaction; restart transaction;"
          "while .. run .. active; already .. active run; cannot lock ref; another .. request|process ... accessing;"
-         "lock timeout; scaled|scaling .. zero; conflict occurred & try again",
+         "lock timeout; scaled|scaling .. zero; conflict occurred & try again; transient transaction;"
+         "page navigating; interrupted by another navigation; clusterdown|tryagain; model reloaded|unloaded;"
+         "transient true; model|weights loaded .. wait; transienttransactionerror;"
+         "unavailable ... still & processing|indexing|building",
          "Deadlock detected while waiting for a ShareLock.",
          unless="permission denied; error|failed .. loading model; memory; all goroutines"),
     Rule("connection", DECISIVE,
@@ -29,12 +35,15 @@ RULES = (
          "temporary failure resolving",
          "Could not resolve host: git.example.com"),
     Rule("timeout", SPECIFIC,
-         "timeout .. while .. downloading|fetching; lock|statement timeout; canceling statement",
+         "timeout .. while .. downloading|fetching; lock|statement timeout; canceling statement;"
+         "no data|response|activity|output|tokens ... # s|seconds|ms|minutes; took|taking longer than;"
+         "not respond|answer|complete|finish .. in_time|within; idle timeout; read timed out",
          "canceling statement due to statement timeout"),
     Rule("overloaded", SPECIFIC,
          f"overloaded; queue .. full; server|service|model|system .. busy; pending requests .. {OVER};"
          "no healthy upstream; no available workers|servers|instances|replicas; temporarily unavailable;"
-         "under|scheduled maintenance",
+         "under|scheduled maintenance; no available accounts|channels|keys|backends|nodes|capacity;"
+         "saturated|congested|congestion; load shedding; circuit .. open; running hot; too many people|users",
          "The engine is overloaded."),
     Rule("busy", SPECIFIC,
          "ebusy|etxtbsy|eagain; resource|device|file|llm .. busy; no slots; operation .. in progress;"
@@ -43,28 +52,35 @@ RULES = (
     Rule("connection", SPECIFIC,
          "econnreset|econnrefused|econnaborted|ehostunreach|enetunreach|epipe; connection refused|reset;"
          "actively refused; socket hang up; no route host; network|host unreachable; server gone away; broken pipe;"
-         "bad record mac",
+         "bad record mac; connection broken; connection server ... failed; server running & accepting;"
+         "read only replica; connection limit reached",
          "connect ECONNREFUSED 127.0.0.1:5432"),
     Rule("stream_interrupted", GENERAL,
          f"stream|body|response|transfer .. {_CUT}; incomplete chunked|read|message|stream; premature close|end|eof;"
-         "unexpected|early eof; unexpected end stream|file; hung up; peer closed; chunked encoding;"
-         "stream error|stalled; typeerror terminated; payload not completed; error decoding response body;"
-         "not receive .. completed event; without .. finish_reason|message_stop; rst stream; goaway;"
-         "unexpected disconnect; unexpected event order; response ended prematurely; invalid sse;"
-         "no .. final|terminal .. event|chunk",
+         "unexpected|early eof; unexpected end stream|file; hung up; peer closed; stream error|stalled;"
+         "typeerror terminated; payload not completed; error decoding response body; not receive .. completed event;"
+         "without .. finish_reason|message_stop; rst stream; goaway; unexpected disconnect; unexpected event order;"
+         "response ended prematurely; invalid sse; no .. final|terminal .. event|chunk;"
+         f"{CANNOT} parse|read|decode|process .. stream|chunk|sse|event; incomplete json segment;"
+         "not receive ... stream; response|stream .. stopped|stalled|incomplete|died|broke_off;"
+         "missing|no finish reason; mid stream|response; error .. sse|stream;"
+         "transferencodingerror|chunkedencodingerror",
          "The stream ended before the final event."),
     Rule("timeout", GENERAL,
          "timeout; etimedout|esockettimedout; deadline exceeded|expired; took too long; no response .. within|after;"
-         "超时",
-         "The read operation timed out."),
+         "超时; context canceled; operation aborted|canceled & aborterror|taskcanceledexception|499",
+         "The read operation timed out.",
+         unless="timeout must|parameter; invalid .. timeout"),
     Rule("connection", GENERAL,
          f"connection|socket|transport|websocket|channel .. {_CUT}|error|failed; {_CUT} .. connection;"
          f"connect error|failed; {CANNOT} .. connect|reach|establish; network error|failure|issue|problem|changed;"
          "fetch failed; failed fetch; server|remote|client disconnected; other side closed; net err; protocol error;"
          "ssl|tls .. error|eof|handshake|alert; dial tcp; error sending request; not connected; proxy error;"
          "terminating connection; unreachable; dns; read|write error; communications link; closed resource;"
-         "网络错误|连接失败|网络异常",
-         "Server disconnected without sending a response."),
+         "网络错误|连接失败|网络异常; eof; gnutls; close frame; offline; no internet; tunnel .. failed|error;"
+         "address .. unavailable; cannot assign requested address; bad connection; send|recv failure",
+         "Server disconnected without sending a response.",
+         unless="parsing|scanning|syntaxerror|eoferror"),
     Rule("overloaded", GENERAL,
          "service|server|backend|upstream|provider .. unavailable; 服务不可用",
          "Service Unavailable"),
@@ -72,20 +88,26 @@ RULES = (
          "bad gateway; server error while processing; error .. on our side|end;"
          "error occurred while processing request; transient|temporary .. error|failure|issue|problem;"
          "unexpected error during processing; unexpected token <; hash sum mismatch; mirror sync; try request again;"
-         "can retry request",
+         "can retry request; finish reason error; response failed; model error & 500; transient|intermittent;"
+         "retryable true; can .. retried; safe retry; unexpected internal",
          "Bad Gateway"),
     Rule("server_error", LOOSE,
          "internal .. error|failure; server|backend|upstream|service .. error|failure; provider returned error;"
          "server encountered|error; error occurred .. streaming|generation|inference;"
-         "内部错误|服务异常|服务器错误|系统错误",
+         "内部错误|服务异常|服务器错误|系统错误; something went wrong; if .. persists; outage|incident;"
+         "cluster|service|server|site .. down; too much .. load|traffic",
          "An internal error has occurred.",
          unless="400|422"),
     Rule("overloaded", LOOSE,
-         "unavailable; busy; not ready; try|retry .. later|shortly|moment|soon; temporarily; 稍后",
+         "status|code .. unavailable; busy; not ready; try|retry .. later|shortly|moment|soon; temporarily; 稍后;"
+         "wait .. moment|minute|seconds|before|while|bit; resubmit; at moment; right now",
          "Come back and try again later.",
          unless="400|422"),
     Rule("server_error", HINT,
-         "try again; retry request; something went wrong; unexpected|unknown error; aborted|terminated",
+         "try again; unavailable; retry request; something went wrong; unexpected|unknown error; aborted|terminated",
          "Something went wrong."),
+    Rule("server_error", HINT,
+         "stream|chunk|upstream|provider|backend|generation|inference & error|failed|unexpected",
+         "The provider failed.", only="model"),
 )
 # fmt: on

@@ -11,6 +11,8 @@ from ukemi._diagnosis.rules.terms import (
     HINT,
     LOOSE,
     PARAMETER,
+    PLAIN,
+    REPORT,
     SPECIFIC,
 )
 
@@ -32,6 +34,9 @@ _RETIRED = (
 
 # fmt: off
 RULES = (
+    Rule("bad_parameter", REPORT,
+         "invalid schema function|response_format; every key in properties",
+         "Invalid schema for function 'login': 'password' is missing from required."),
     Rule("bad_history", DECISIVE,
          f"{_CALL} ... without|must_followed|not|lack|missing|no ... {_RESULT}|response_messages;"
          f"{_RESULT} ... must ... {_CALL}; no {_RESULT}|{_CALL} found; unexpected {_CALL} id; expected {_RESULT};"
@@ -72,19 +77,21 @@ RULES = (
          "model .. only supported|available in|with|on .. api|responses|name; unknown variant image url;"
          "not support thinking; response format ... unavailable|unsupported & json_schema|json_object;"
          "missing .. required .. image input; not accessible via .. endpoint; unsupported api model;"
-         f"not .. capable|able .. {_FEATURE}",
+         f"not .. capable|able .. {_FEATURE}; model cannot take|handle|process|accept|use|read .. {_FEATURE}",
          "This model does not support image input.", only="model",
          unless=f"unsupported value; {_SETTING} .. {_LACKS}; support .. {_SETTING}; not found api version;"
                 "unsupported image|file|mime|media; schema .. keyword|property"),
     Rule("model_unavailable", SPECIFIC,
          f"model|deployment|engine ... {ABSENT}; unknown|invalid|unsupported|unrecognized model; no endpoints found;"
          "model unsupported; model .. not_deployed|not_served|not_loaded|not_offered; no models loaded;"
-         f"cannot find model; notfounderror|not_found_error ... model; {CANNOT} load model; no allowed providers;"
-         "no healthy deployments; unavailable model; model .. unavailable & 400|404|plan|tier|account;"
+         "cannot find model; notfounderror|not_found_error ... model; no allowed providers; no healthy deployments;"
+         "unavailable model; model .. unavailable & 400|404|plan|tier|account;"
          "model ... unsupported & account|plan|api_version|integrator; model ended|removed|shut_down;"
-         "model no longer",
+         "model no longer; model ... not servable; supported .. model names; cannot access model;"
+         "model_not_available & code|list",
          "The model `heron-9` does not exist.", only="model",
-         unless="file|tool|function|item .. not found; model output|response; temporarily; try again in"),
+         unless="file|tool|function|item .. not found; model output|response; temporarily;"
+                f"name|thinking|{PARAMETER}|{_SETTING} ... unsupported model; try again in"),
 
     Rule("bad_parameter", SPECIFIC,
          f"unsupported|unknown|unrecognized|unexpected|extraneous|extra|additional .. {PARAMETER}|inputs|variant|value;"
@@ -97,19 +104,27 @@ RULES = (
          "cannot process|decode .. image; image ... not match .. media type; tool names must unique;"
          "not match pattern; cannot fetch content; 参数 .. 错误|有误|非法|无效;"
          "only support|works .. stream|thinking mode; streaming required;"
-         "invalid .. id & expected|must|only|characters",
+         "invalid .. id & expected|must|only|characters; cannot use|specify|set both",
          "Unrecognized request argument supplied: verbosity", only="model",
          unless="typeerror|valueerror & got"),
+    Rule("model_unavailable", PLAIN,
+         ABSENT,
+         "Resource not found", only="model",
+         unless="file|item|response|thread|assistant|batch|vector|cache|cached|image|prompt|tool|id|key|directory"),
+    Rule("model_unavailable", PLAIN,
+         f"{CANNOT} load|loading model",
+         "Failed to load model.", only="model"),
     Rule("bad_parameter", LOOSE,
          f"{BAD} request|value|type|input|format|{PARAMETER}; must; validation error|failed|exception; unprocessable;"
          "expected .. got|received|found; out range; not allowed; unsupported; may only; can only",
-         "size must be even"),
+         "size must be even",
+         unless="if .. persists"),
     Rule("unsupported_feature", GENERAL,
          "not implemented; notimplementederror; operation|feature|capability .. unsupported;"
          "unsupported operation|feature; model .. not support; server|client not support",
          "That operation is not supported by this backend."),
     Rule("bad_parameter", HINT,
-         "required; invalid; missing",
+         "required; invalid",
          "A value is required.", only="model tool command"),
 )
 # fmt: on

@@ -18,7 +18,7 @@ _LOAD = (
 RULES = (
     Rule("request_too_large", DECISIVE,
          "request too large ... tpm|per_minute|per_min; tokens limit reached & body too large;"
-         "max tokens per request",
+         "max .. tokens per request",
          "Request too large on tokens per minute."),
     Rule("context_overflow", DECISIVE,
          f"{_CAP} must at least 1 & got|received; input|prompt .. tokens|length .. {_CAP} .. must|exceed",
@@ -41,7 +41,7 @@ RULES = (
          "out room in .. context; tokens > # max; 上下文 ... 超|过长; 超过|超出 ... 上下文|最大长度;"
          f"输入|prompt .. 过长|超长; prompt|input|conversation {ABOVE} .. max|model .. length|tokens;"
          "too many .. text bytes; input token count ... supports|limit|max; conversation .. length limit;"
-         "tokens in .. prompt|input ... exceed",
+         f"tokens in .. prompt|input ... exceed; {_INPUT} .. not_fit|no_longer_fits; {_INPUT} .. more tokens than",
          "Your input exceeds the context window of this model.",
          unless="string too long; physical batch; rate limit; image|file|pdf .. exceeds|too_large;"
                 "websocket|grpc|buffer"),
@@ -51,7 +51,8 @@ RULES = (
          unless="rate limit; 429; output token; file|tool content|response|result"),
 
     Rule("out_of_memory", DECISIVE,
-         f"out memory|vram; oom|oomkilled|enomem|memoryerror|outofmemoryerror; {CANNOT} allocate; bad alloc;"
+         "out memory|vram; oom|oomkilled|enomem|memoryerror|outofmemoryerror;"
+         f"{CANNOT} allocate & memory|buffer|bytes|mib|gib|tensor|cuda; bad alloc;"
          "insufficient|more|no_available|not_enough .. memory|vram|ram; heap space|limit; allocation .. failed;"
          f"memory .. {OVER}; {OVER} .. memory; killed signal terminated program; exit|exited .. 137; error 137;"
          "signal killed; malloc failed; insufficient system resources & model; kv cache .. needed|larger",
@@ -75,7 +76,9 @@ RULES = (
          "too_many|too_much .. images|pages|documents|media|files|inputs|rows|results|sql_variables;"
          "max # .. pages|images; argument list too long; expected max length;"
          "string above max length & content|input|output|instructions; at most # image; max allowed packet;"
-         "file size limit; batch size .. larger|exceeds|maximum; chunk longer than limit",
+         "file size limit; batch size .. larger|exceeds|maximum; chunk longer than limit;"
+         f"max .. response|output|file|message size ... {OVER}; chunk .. {ABOVE} limit; {ABOVE} limit .. bytes;"
+         f"{ABOVE} .. page|row limit; at most # ... batch",
          "The uploaded file is too large.",
          unless="usage|plan limit; too many open files; call stack; tool calls .. id; name .. too long; rate limit"),
     Rule("request_too_large", GENERAL,

@@ -2,7 +2,7 @@
 
 from ukemi._diagnosis.rule import Weight
 
-HINT, LOOSE, GENERAL = Weight.HINT, Weight.LOOSE, Weight.GENERAL
+HINT, LOOSE, PLAIN, GENERAL = Weight.HINT, Weight.LOOSE, Weight.PLAIN, Weight.GENERAL
 SPECIFIC, DECISIVE, REPORT = Weight.SPECIFIC, Weight.DECISIVE, Weight.REPORT
 
 CANNOT = "cannot|failed|error|not_able"

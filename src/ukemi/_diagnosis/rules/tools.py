@@ -1,18 +1,7 @@
 """What tools, APIs, databases and browsers say about a call."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import (
-    ABSENT,
-    BAD,
-    CANNOT,
-    DECISIVE,
-    GENERAL,
-    HINT,
-    LOOSE,
-    PARAMETER,
-    REPORT,
-    SPECIFIC,
-)
+from ukemi._diagnosis.rules.terms import ABSENT, BAD, CANNOT, DECISIVE, HINT, LOOSE, PARAMETER, PLAIN, REPORT, SPECIFIC
 
 _ELSEWHERE = "tool command agent"
 
@@ -70,7 +59,7 @@ RULES = (
          "dimension|dimensions ... not match; one statement at time; no upstream branch; wrong kind|type|number;"
          "no changes make; exactly same; unknown command|subcommand; not valid selector|regex|url|date|uuid",
          "error: unrecognized arguments: --fast", only=_ELSEWHERE),
-    Rule("not_found", GENERAL,
+    Rule("not_found", PLAIN,
          f"{ABSENT}; no such; enoent; {CANNOT} find|locate; unknown column|table|database|channel|user|id|field;"
          "undefined table|column; cannot resolve .. repository|user|node; invalid object|column name; 不存在|未找到",
          "Order 1042 does not exist.",
@@ -79,10 +68,11 @@ RULES = (
          "conflict; already; integrity error; constraint",
          "The branch is already merged."),
     Rule("bad_arguments", LOOSE,
-         f"{BAD}; usage; too long|short; cannot empty",
+         "invalid|incorrect|bad|malformed|illegal; usage; too long|short; cannot empty",
          "Invalid postcode.", only=_ELSEWHERE),
     Rule("bad_arguments", HINT,
          "cannot; can only; not; no; missing; unknown; fatal; too many|few",
-         "Shipped orders cannot be edited.", only="tool command"),
+         "Shipped orders cannot be edited.", only="tool command",
+         unless="try again; retry"),
 )
 # fmt: on
