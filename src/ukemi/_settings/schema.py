@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from ukemi._cascade.policy import Policy, Seconds
 from ukemi._diagnosis.rule import UserRules
+from ukemi._settings.console import Console
 from ukemi._settings.diagnosis import CodeEntry, RuleEntry, user_rules
 from ukemi._settings.mcp import Mcp
 from ukemi._settings.routes import GatewayLimits, Routes
@@ -30,6 +31,7 @@ class Settings(Section):
     journal: str | None = None
     policy: Policy = Policy()
     advisor: Advisor | None = None
+    console: Console = Field(default_factory=Console)
     mcp: Mcp = Field(default_factory=Mcp)
     codes: tuple[CodeEntry, ...] = ()
     rules: tuple[RuleEntry, ...] = ()
