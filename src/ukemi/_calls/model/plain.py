@@ -62,6 +62,7 @@ class PlainCall(Work[Reply]):
         return self.exchange(run, self.addressed(self.routes[run.target]), run.time_for_attempt())
 
     def give_up(self, run: Run, failure: Failure) -> Reply:
+        self.run = run
         if failure.error is not None:
             raise failure.error
         found = failure.found  # another process has benched the target, and its error stayed there
