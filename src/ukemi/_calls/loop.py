@@ -103,6 +103,7 @@ def _diagnose(run: Run, failure: Failure) -> frozenset[str]:
         return frozenset()
     reading = inner.read(run.frame, failure.error, failure.diagnosis)
     failure.diagnosis, failure.unsafe = reading.diagnosis, failure.unsafe or reading.unsafe
+    failure.inherited = bool(reading.setback and reading.setback.diagnosis.error_code == failure.found.error_code)
     return reading.spent | failure.spent
 
 

@@ -38,6 +38,7 @@ class Run:
     failures: tuple[Failure, ...] = ()
     setback: Setback | None = None  # once it has given up
     _first_failure_at = 0.0
+    _has_returned = False
     _last_decision: Decision | None = None
 
     def __init__(self, work: Work[Any]) -> None:
@@ -97,9 +98,11 @@ class Run:
         found = failure.found
         if not self.failures:
             self._first_failure_at = _clock.active.now()
+        first = not failure.inherited and all(each.inherited for each in self.failures)
         self.failures += (failure,)
         seconds = perf_counter() - self.frame.began if self.frame and failure.sent else 0.0
         details: dict[str, Any] = {"diagnosis": found.to_dict(), "hint": self._hint_given(), "sent": failure.sent}
+        details |= {"first": first, "inherited": failure.inherited, "late": self._has_returned}
         self.emit("error_occurred", found.root_cause, seconds=seconds, **details)
         if failure.sent and self.lane.breaker is not None:
             self._tell_breaker(failure)
@@ -134,7 +137,7 @@ class Run:
         )
 
     def record_success(self) -> None:
-        breaker, parent = self.lane.breaker, self.parent
+        breaker, parent, self._has_returned = self.lane.breaker, self.parent, True
         if breaker is not None and breaker.succeeded(self.probe):
             self.emit("breaker_closed", f"{self.lane.name} works again")
         self.probe = None

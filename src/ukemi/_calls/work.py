@@ -41,6 +41,7 @@ class Failure:
     counts: bool | None = None  # against the breaker; None leaves it to the diagnosis
     spent: frozenset[str] = frozenset()  # remedies that the other side says it has used up
     for_others: Failure | None = None  # what a breaker tells other callers, if not this failure itself
+    inherited: bool = False  # it is the failure of a call inside this one, which has reported it
     sent: bool = True  # False: a breaker or a limit refused the attempt. A breaker's is a copy of its cause
 
     @property

@@ -11,16 +11,19 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from ukemi._cascade.events import Event
 from ukemi._diagnosis.redact import redact
+from ukemi._journal import rollups
 from ukemi._journal.codec import redacted, to_json
 from ukemi._journal.columns import upsert
+from ukemi._journal.measures import Counts, Labels
 from ukemi._journal.tables.events import BUCKET_S, call_counts, events
 
 _FIELDS = [field.name for field in fields(Event)]
 
 
 def add_events(connection: Connection, new: Iterable[Event]) -> None:
-    if rows := [_row(event) for event in new]:
-        connection.execute(events.insert(), rows)
+    if new := list(new):
+        connection.execute(events.insert(), [_row(event) for event in new])
+        rollups.roll_up(connection, new)
 
 
 def add_calls(connection: Connection, counts: Mapping[tuple[str, float], int]) -> None:
@@ -30,6 +33,7 @@ def add_calls(connection: Connection, counts: Mapping[tuple[str, float], int]) -
         buckets[workspace, bucket(at)] += calls
     if not buckets:
         return
+    rollups.add(connection, [(Labels(key[0]), key[1], Counts(calls=calls)) for key, calls in buckets.items()])
     insert = upsert(connection, call_counts)
     connection.execute(
         insert.on_conflict_do_update(

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from ukemi._cascade.policy import Policy, Seconds
 from ukemi._diagnosis.rule import UserRules
+from ukemi._settings.alerts import Alerts
 from ukemi._settings.console import Console
 from ukemi._settings.diagnosis import CodeEntry, RuleEntry, user_rules
 from ukemi._settings.mcp import Mcp
@@ -32,6 +33,7 @@ class Settings(Section):
     policy: Policy = Policy()
     advisor: Advisor | None = None
     console: Console = Field(default_factory=Console)
+    alerts: Alerts = Field(default_factory=Alerts)
     mcp: Mcp = Field(default_factory=Mcp)
     codes: tuple[CodeEntry, ...] = ()
     rules: tuple[RuleEntry, ...] = ()

@@ -1,0 +1,110 @@
+"""What each event adds to the metrics. One failure is counted once, however many layers report it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from ukemi._cascade.events import Event
+
+MOST_LABELS = 100  # targets, and codes, in one workspace
+LONGEST_LABEL = 120
+OTHER = "(other)"
+
+_QUESTION = "AGENT.DECLARED.NEEDS_DECISION"
+
+
+@dataclass(slots=True)
+class Counts:
+    calls: int = 0
+    failed_calls: int = 0  # that met an error of their own, or were refused, whatever came of it
+    errors: int = 0  # attempts that were made and failed
+    not_sent: int = 0  # attempts that a breaker or a limit refused
+    recovery_attempts: int = 0
+    recovered: int = 0
+    recovery_seconds: float = 0.0  # of all those that recovered
+    unrecovered: int = 0  # failures that no layer recovered
+    escalations: int = 0  # outermost calls that gave up, new reviews and failed tasks
+    breaker_trips: int = 0
+
+    def add(self, other: Counts) -> None:
+        for name in MEASURES:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    @property
+    def error_rate(self) -> float | None:
+        return min(self.failed_calls / self.calls, 1.0) if self.calls else None
+
+    @property
+    def recovery_rate(self) -> float | None:
+        """Of the failures whose end is known, so one that is still being retried does not lower it."""
+        ended = self.recovered + self.unrecovered
+        return self.recovered / ended if ended else None
+
+    @property
+    def seconds_to_recover(self) -> float | None:
+        """The mean."""
+        return self.recovery_seconds / self.recovered if self.recovered else None
+
+    def to_dict(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in (*MEASURES, "error_rate", "recovery_rate", "seconds_to_recover")}
+
+
+MEASURES = tuple(field.name for field in fields(Counts))
+
+
+class Labels(NamedTuple):
+    workspace: str
+    code: str = ""
+    tier: str = ""
+    target: str = ""
+
+
+class Bounded:
+    """Lets the first `MOST_LABELS` codes and targets keep their names."""
+
+    def __init__(self, known: Iterable[tuple[str, str]] = ()) -> None:
+        self._codes: set[str] = {"", OTHER}
+        self._targets: set[str] = {"", OTHER}
+        for code, target in known:
+            self._codes.add(code)
+            self._targets.add(target)
+
+    def labels(self, event: Event) -> Labels:
+        code, target = _admit(self._codes, event.error_code or ""), _admit(self._targets, event.target)
+        return Labels(event.workspace, code, str(event.tier or ""), target)
+
+
+def measure(event: Event) -> Counts | None:
+    """None for an event that is not counted."""
+    data, is_question = event.data, event.error_code == _QUESTION
+    # A task that crashed or hung had no call inside it to report that.
+    own = int(data.get("layer") == "task" and (event.error_code or "").startswith("TASK."))
+    counts = Counts(calls=own, failed_calls=own, errors=own)
+    match event.name:
+        case "error_occurred" if not (is_question or data.get("inherited")):
+            first, sent = bool(data.get("first", True)), bool(data.get("sent", True))
+            calls = int(first and not data.get("late"))  # one that fails late was counted when it returned
+            return Counts(calls=calls, failed_calls=int(first), errors=int(sent), not_sent=int(not sent))
+        case "recovery_succeeded":
+            return Counts(recovered=1, recovery_seconds=max(float(data.get("seconds") or 0), 0.0))
+        case "breaker_opened" | "target_benched":
+            return Counts(breaker_trips=1)
+        case "recovery_attempted":
+            counts.recovery_attempts = 1
+        case "escalated" if not data.get("nested"):
+            counts.escalations, counts.unrecovered = 1, int(not is_question)
+        case "review_joined" if not is_question:
+            counts.unrecovered = 1
+        case _:
+            return None
+    return counts
+
+
+def _admit(known: set[str], label: str) -> str:
+    label = "".join(each if each.isprintable() else "\ufffd" for each in label[:LONGEST_LABEL])
+    if label not in known and len(known) >= MOST_LABELS + 2:
+        return OTHER
+    known.add(label)
+    return label

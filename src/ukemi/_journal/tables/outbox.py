@@ -1,0 +1,34 @@
+"""Notifications that are owed, one row for each channel. A row goes when it has been delivered."""
+
+from sqlalchemy import Column, Double, Index, Integer, Table, text
+
+from ukemi._journal.columns import Json, Serial, Words
+from ukemi._journal.tables import metadata
+
+OWED = text("due_at IS NOT NULL")
+
+outbox = Table(
+    "ukemi_outbox",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("channel", Words, nullable=False),
+    Column("workspace", Words, nullable=False),
+    Column("topic", Words),  # rows with one topic are delivered as one
+    Column("notice", Json, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("due_at", Double),  # null once delivery has been given up
+    Column("attempts", Integer, nullable=False),
+    Column("error", Words),
+    Index("ukemi_outbox_owed", "channel", "id", sqlite_where=OWED, postgresql_where=OWED),
+    sqlite_autoincrement=True,
+)
+
+# One process at a time delivers to a channel, and none while it has asked for a pause.
+channels = Table(
+    "ukemi_channels",
+    metadata,
+    Column("name", Words, primary_key=True),
+    Column("holder", Words),
+    Column("process", Words),
+    Column("busy_until", Double, nullable=False),
+)
