@@ -3,10 +3,13 @@
 import asyncio
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+
+import httpx
 
 from ukemi._gateway import server
 from ukemi._gateway.guard import Guard
@@ -64,3 +67,32 @@ def command(folder, *arguments, **variables):
             yield process
         finally:
             process.kill()
+
+
+CHAT = {"model": "smart", "messages": [{"role": "user", "content": "Hello?"}]}
+_HTTP = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
+
+
+def post(url, body=CHAT, path="/v1/chat/completions", **options):
+    return _HTTP.post(url + path, content=body if isinstance(body, bytes) else json.dumps(body), **options)
+
+
+def get(url, path, **options):
+    return _HTTP.get(url + path, **options)
+
+
+def connection(url, body=CHAT, length=None):
+    """A raw socket on which a request has been sent, for a client that misbehaves."""
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    client = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=60)
+    framing = length or f"content-length: {len(data)}"
+    client.sendall(f"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n{framing}\r\n\r\n".encode() + data)
+    return client
+
+
+def read_until(client, ending):
+    received = b""
+    while ending not in received:
+        assert (more := client.recv(2**16)), received
+        received += more
+    return received

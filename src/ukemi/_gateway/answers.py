@@ -55,7 +55,7 @@ def refusal(wire: Wire, refused: Refused) -> Answer:
     return Answer(refused.status, [_JSON, advice], _own_error(wire, refused.status, str(refused), refused.code))
 
 
-def headers_for(reply: HttpReply, run: Run) -> Headers:
+def headers_for(reply: HttpReply, run: Run | None) -> Headers:
     return _encoded(_relayed(reply.headers)) + _story(run, reply.target)
 
 
@@ -130,14 +130,13 @@ def _encoded(headers: list[tuple[str, str]]) -> Headers:
     return [(name.encode(), value.encode()) for name, value in headers if value.isprintable()]
 
 
-def _story(run: Run, target: str) -> Headers:
-    report = run.report
-    headers = [
-        (b"x-ukemi-id", report.id.encode()),
-        (b"x-ukemi-target", _header_text(target)),
-        (b"x-ukemi-attempts", b"%d" % run.number),
-    ]
-    if changes := [entry.change for entry in report.attempts if entry.change]:
+def _story(run: Run | None, target: str) -> Headers:
+    """A sound first answer has no `run`, and nothing on record."""
+    headers = [(b"x-ukemi-target", _header_text(target)), (b"x-ukemi-attempts", b"%d" % (run.number if run else 1))]
+    if run is None:
+        return headers
+    headers.append((b"x-ukemi-id", run.report.id.encode()))
+    if changes := [entry.change for entry in run.report.attempts if entry.change]:
         headers.append((b"x-ukemi-repairs", _header_text("; ".join(dict.fromkeys(changes)))))
     if run.setback is not None:
         headers.append((b"x-ukemi-code", run.setback.diagnosis.error_code.encode()))

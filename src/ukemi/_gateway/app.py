@@ -118,7 +118,7 @@ class Gateway:
             if call.run is None or call.run.setback is None:
                 raise
             return answers.final_error(request.wire, error, call.run)
-        assert isinstance(reply, HttpReply) and call.run is not None
+        assert isinstance(reply, HttpReply)
         headers = answers.headers_for(reply, call.run)
         call.run = None  # with no cycle left, a large request is freed at once
         if reply.relay is None:
