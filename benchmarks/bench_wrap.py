@@ -1,5 +1,6 @@
 """The CPU that `wrap` adds to a healthy SDK call with a 2 KB prompt, over a real socket."""
 
+import multiprocessing
 import statistics
 import sys
 import time
@@ -8,23 +9,22 @@ import ukemi
 from tests.model.asking import FORMATS, connect, endpoint, request
 from ukemi.testing import Provider
 
-PAIRS, TARGET = 300, 0.05
+PAIRS, TARGET = 400, 0.05
 PROMPT = "Please tell me what you make of this. " * 54
 PROSE = "This is one more word of a fairly ordinary answer. " * 5
 
 
 def cost(client, format, arguments):
-    """This thread's CPU time, which leaves out the provider's threads."""
-    start = time.thread_time()
+    start = time.process_time()
     answer = endpoint(client, format).create(**arguments)
     for _ in answer if arguments.get("stream") else ():
         pass
-    return time.thread_time() - start
+    return time.process_time() - start
 
 
-def compare(provider, format, arguments):
+def compare(url, format, arguments):
     """The median cost of a bare call, and the median of what the wrapped call beside it added."""
-    with connect(format, provider.url) as bare:
+    with connect(format, url) as bare:
         wrapped, pairs = ukemi.wrap(bare), []
         for number in range(PAIRS):
             order = (bare, wrapped) if number % 2 else (wrapped, bare)
@@ -33,18 +33,25 @@ def compare(provider, format, arguments):
     return [statistics.median(column) for column in zip(*pairs[50:], strict=True)]
 
 
+def serve(connection):
+    """In a process of its own, as a real provider is."""
+    with Provider(
+        lambda sent: {"city": "Kyoto"} if "json_schema" in str(sent.body) else PROSE, record=False
+    ) as provider:
+        connection.send(provider.url)
+        connection.recv()
+
+
 def main():
-    met = True
-    with Provider(record=False) as provider:
-        for kind in ("call", "stream", "with a schema"):
-            provider.script = lambda _, kind=kind: {"city": "Kyoto"} if kind == "with a schema" else PROSE
-            for format in FORMATS:
-                arguments = request(format, PROMPT, schema=kind == "with a schema")
-                bare, added = compare(provider, format, arguments | ({"stream": True} if kind == "stream" else {}))
-                print(
-                    f"{format:10} {kind:14} bare {bare * 1e6:6.0f} µs, wrap adds {added * 1e6:4.0f} µs ({added / bare:.1%})"
-                )
-                met &= kind == "with a schema" or added / bare <= TARGET
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
+    url, met = ours.recv(), True
+    for kind in ("call", "stream", "with a schema"):
+        for format in FORMATS:
+            arguments = request(format, PROMPT, schema=kind == "with a schema")
+            bare, added = compare(url, format, arguments | ({"stream": True} if kind == "stream" else {}))
+            print(f"{format:10} {kind:14} bare {bare * 1e6:6.0f} µs, adds {added * 1e6:4.0f} µs ({added / bare:.1%})")
+            met &= kind == "with a schema" or added / bare <= TARGET
     return met
 
 

@@ -1,7 +1,7 @@
 """One request, put to a real SDK client in any wire format, streamed or not, sync or async."""
 
-import inspect
 import json
+import ssl
 from dataclasses import dataclass, field
 
 import anthropic
@@ -9,6 +9,7 @@ import openai
 
 FORMATS = ("chat", "responses", "messages")
 SDK_ERRORS = (openai.APIError, anthropic.APIError)
+_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 SCHEMA = {
     "type": "object",
     "properties": {"city": {"type": "string"}},
@@ -19,9 +20,11 @@ SCHEMA = {
 
 def connect(format, url, key="key-of-the-primary", asynchronous=False, **options):
     """A bare client for the server at `url`, which has no `/v1`."""
-    if format == "messages":
-        return (anthropic.AsyncAnthropic if asynchronous else anthropic.Anthropic)(base_url=url, api_key=key, **options)
-    return (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(base_url=f"{url}/v1", api_key=key, **options)
+    sdk, name = (anthropic, "Anthropic") if format == "messages" else (openai, "OpenAI")
+    kind = "Async" * asynchronous
+    if "http_client" not in options:  # loading certificates would cost more than the test
+        options["http_client"] = getattr(sdk, f"Default{kind}HttpxClient")(verify=_NO_CERTIFICATES)
+    return getattr(sdk, kind + name)(base_url=url if sdk is anthropic else f"{url}/v1", api_key=key, **options)
 
 
 def request(format, history="Hello?", *, model="primary", cap=None, schema=False, tool=False, **extra):
@@ -90,8 +93,6 @@ def ask(client, format, arguments, stream=False):
     heard = Heard()
     try:
         answer = endpoint(client, format).create(**arguments, **({"stream": True} if stream else {}))
-        if inspect.isawaitable(answer):
-            raise TypeError("an async client goes to ask_async")
         for event in answer if stream else ():
             heard.event(format, event)
         if not stream:

@@ -79,5 +79,7 @@ def test_the_oldest_openai_that_is_allowed_passes_the_scenarios(tmp_path):
         "@pytest.fixture\ndef events():\n    ukemi.configure(listeners=[(heard := []).append])\n    return heard\n"
     )
     files = ["tests/model/test_scenarios.py", "tests/model/test_wrap.py"]
-    run(scripts / "pytest", "-q", "--tb=short", *files, "-m", "not slow", "-k", "not messages", cwd=tmp_path)
+    run(
+        scripts / "pytest", "-q", "--tb=short", *files, "-k", "not messages and not stall and not timeout", cwd=tmp_path
+    )
     assert_whole_demo(run(scripts / "ukemi", "demo", cwd=tmp_path))

@@ -7,7 +7,7 @@ import pytest
 
 import ukemi
 from tests.model.asking import ask, ask_async, connect
-from tests.model.scenarios import STALL_POLICY, cases
+from tests.model.scenarios import SCENARIOS, STALL_POLICY, cases
 from ukemi.testing import no_waiting
 
 
@@ -17,9 +17,15 @@ def wrapped(case, provider, **options):
     return ukemi.wrap(connect(case.format, provider.url, **options), fallbacks=fallbacks, policy=policy)
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[pytest.mark.slow] * c.scenario.stalls) for c in cases()], ids=str
-)
+def quick_first(cases):
+    """Each scenario runs in the quick suite in one format, the formats taking turns, and in the slow suite in all."""
+    for case in cases:
+        formats = case.scenario.formats
+        quick = case.format == formats[SCENARIOS.index(case.scenario) % len(formats)] and not case.scenario.stalls
+        yield pytest.param(case, marks=[] if quick else [pytest.mark.slow])
+
+
+@pytest.mark.parametrize("case", list(quick_first(cases())), ids=str)
 def test_sync(case, ukemi_provider):
     arguments = case.arrange(ukemi_provider)
     before = copy.deepcopy(arguments)

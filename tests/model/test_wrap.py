@@ -1,9 +1,11 @@
 """What `wrap` promises about the client, its copies, its helpers and what it remembers."""
 
 import asyncio
+import gzip
 import time
 
 import anthropic
+import httpx
 import openai
 import pydantic
 import pytest
@@ -11,7 +13,9 @@ import pytest
 import ukemi
 from tests.model.asking import FORMATS, ask, connect, endpoint, request
 from tests.wire.histories import assistant, calls, results, user
-from ukemi import Policy, Target
+from ukemi import Policy, Target, _clock
+from ukemi._calls import memory
+from ukemi._calls.work import Failure
 from ukemi.errors import LimitExceeded, SettingsError
 from ukemi.testing import Raw, Reply
 
@@ -174,6 +178,30 @@ def test_async_clients_stream_and_parse(format, provider):
     provider.fail("error_event")
     events, status = asyncio.run(use())
     assert (bool(events), status, len(provider.requests)) == (True, 200, 3)
+
+
+def test_a_mocked_transport_and_a_compressed_stream_work():
+    events = b'data: {"choices":[{"delta":{"content":"Hi"},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+    answers = [
+        httpx.Response(200, content=events),
+        httpx.Response(200, content=iter([gzip.compress(events)]), headers={"content-encoding": "gzip"}),
+    ]
+    http = httpx.Client(transport=httpx.MockTransport(lambda _: answers.pop(0)))
+    client = ukemi.wrap(connect("chat", "http://127.0.0.1", http_client=http))
+    assert [ask(client, "chat", request("chat"), stream=True).text for _ in range(2)] == ["Hi", "Hi"]
+
+
+@formats
+def test_a_bench_adopted_from_another_process_raises_the_sdks_error(format, provider):
+    client = ukemi.wrap(connect(format, provider.url))
+    ask(client, format, request(format))
+    cause = Failure(diagnosis=ukemi.diagnose({"status": 401, "text": "Invalid API key"}, layer="model"))
+    for key, breaker in memory.breakers().items():
+        if provider.url in key:
+            breaker.trip("benched", _clock.active.now(), cause)
+    error = ask(client, format, request(format)).error
+    assert (type(error).__name__, len(provider.requests)) == ("AuthenticationError", 1)
+    assert ukemi.explain(error).id
 
 
 # Other endpoints, and requests that act

@@ -25,6 +25,7 @@ class Messages(Wire):
     path = "/messages"
     history_key = "messages"
     caps = ("max_tokens",)
+    preamble = (b"event: ping\n",)
     notable = re.compile(rb'"(?:message_delta|message_stop|error)"')
 
     def acts(self, body: Json) -> bool:

@@ -126,7 +126,7 @@ class Responses(Wire):
 
 
 def _acts(tool: Json) -> bool:
-    kind = tool.get("type", "function")
+    kind: str = tool.get("type", "function")
     if kind == "code_interpreter":
         return isinstance(tool.get("container"), str)  # a container that outlives the request
     if kind == "shell":

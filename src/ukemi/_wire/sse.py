@@ -28,11 +28,15 @@ class Watcher:
     def unfinished(self) -> bytes:
         return bytes(self._pending)
 
+    def is_routine(self, chunk: bytes) -> bool:
+        """Whether `chunk` is only more content, in whole events, which need not be fed."""
+        return chunk.endswith(b"}\n\n") and not (self._pending or self._notable(chunk))
+
     def feed(self, chunk: bytes) -> bytes:
+        if self.progress.content and self.is_routine(chunk):
+            return chunk
         if self._pending or not chunk.endswith(b"\n\n"):
             chunk = self._whole_events(chunk)
-        if self.progress.content and not self._notable(chunk) and b"[DONE]" not in chunk:
-            return chunk
         start = 0
         for blank in (_BLANK_LINE if b"\r" in chunk else _PLAIN_BLANK_LINE).finditer(chunk):
             event, had_content = chunk[start : blank.end()], self.progress.content

@@ -39,6 +39,8 @@ class Relay:
         self._reply = reply
         self._idle = run.policy.idle_timeout
         self._bounds = run.bounds
+        # With no limit to watch, a door may pass on what `watcher.is_routine` accepts without feeding it.
+        self.unlimited = not (self._idle or self._bounds.deadline or self._bounds.budgets or self._bounds.task)
         self._handed_over = self._refusal_noted = False
         self._chunks = self._counted = 0
 

@@ -43,16 +43,18 @@ class SDKDoor(Door):
 
     def error(self, failure: ProviderError, reply: Reply | None) -> Exception:
         response = reply.http if isinstance(reply, SDKReply) else self._unsent(failure)
-        error: Exception
-        if failure.timed_out:
-            error = self._sdk.APITimeoutError(request=response.request)
-            return error
+        if reply is not None and reply.body is not None:
+            response._content = reply.body  # it may have been read piece by piece
         try:
             body = json.loads(failure.body)
         except (ValueError, RecursionError):
             body = failure.body.decode(errors="replace")
-        # The status stays as it was, as it does when the SDK itself meets an error under 200.
-        error = self._client._make_status_error(failure.message, body=body, response=response)
+        error: Exception = (
+            self._sdk.APITimeoutError(request=response.request)
+            if failure.timed_out
+            # The status stays as it was, as it does when the SDK itself meets an error under 200.
+            else self._client._make_status_error(failure.message, body=body, response=response)
+        )
         return error
 
     def _unsent(self, failure: ProviderError) -> Any:

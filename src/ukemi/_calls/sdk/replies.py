@@ -47,13 +47,16 @@ class SDKReply(Reply):
             self._begin(filter(None, self.http.stream if self._is_plain() else self.http.iter_bytes()))
         token = None if seconds is None else self._limit(seconds)
         try:
-            chunk: bytes = next(self._chunks, b"")
-        except Exception as error:
-            raise self._translate(error, self.http.request) from error
+            return self._next()
         finally:
             if token:
                 _read_limit.reset(token)
-        return chunk
+
+    def _next(self) -> bytes:
+        try:
+            return next(self._chunks, b"")
+        except Exception as error:
+            raise self._translate(error, self.http.request) from error
 
     def close(self) -> Awaitable[None] | None:
         self.http.close()
@@ -62,11 +65,15 @@ class SDKReply(Reply):
     def _relayed(self, chunk_size: int | None = None) -> Iterator[bytes]:
         relay = self.relay
         assert relay is not None
+        is_routine = relay.watcher.is_routine
         try:
             yield relay.opening
             while relay.flowing:
                 try:
                     chunk: Any = self.read(relay.patience())
+                    while relay.unlimited and is_routine(chunk):
+                        yield chunk
+                        chunk = self._next()
                 except Exception as error:
                     relay.broke(error)
                 else:
@@ -122,11 +129,15 @@ class AsyncSDKReply(SDKReply):
     async def _arelayed(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
         relay = self.relay
         assert relay is not None
+        is_routine = relay.watcher.is_routine
         try:
             yield relay.opening
             while relay.flowing:
                 try:
                     chunk = await self.read(relay.patience())
+                    while relay.unlimited and is_routine(chunk):
+                        yield chunk
+                        chunk = await self.read(None)
                 except Exception as error:
                     relay.broke(error)
                 else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import marshal
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -35,15 +36,9 @@ Client = TypeVar("Client")
 
 _WIRES = {"/chat/completions": CHAT, "/responses": RESPONSES, "/v1/messages": MESSAGES}
 _HARMLESS_POSTS = (
-    "/embeddings",
-    "/moderations",
-    "/completions",
-    "/count_tokens",
-    "/input_tokens",
-    "/search",
-    "/compact",
+    *("/embeddings", "/moderations", "/completions", "/count_tokens", "/input_tokens", "/search", "/compact"),
+    *("/audio/speech", "/audio/transcriptions", "/audio/translations"),
 )
-_HARMLESS_POSTS += ("/audio/speech", "/audio/transcriptions", "/audio/translations")
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 _KEY_FIELDS = ("api_key", "auth_token", "_azure_ad_token", "aws_access_key", "aws_profile", "access_token")
 _KEY_SOURCES = ("_api_key_provider", "_azure_ad_token_provider", "credentials", "_provider")  # their keys rotate
@@ -89,14 +84,17 @@ class _Wrapping:
         self.targets = targets
         self.policy = policy
         self.is_async = inspect.iscoroutinefunction(type(client).request)
+        self._absent = (sdk.Omit, sdk.NotGiven)
+        # Anthropic's SDK has not yet turned models and iterators into JSON values when a request gets here.
+        self._prepares_late = hasattr(client, "_copy_and_prepare")
         self._owner = _credential(client, None)
         self._clients: dict[int, Any] = {}  # for the targets with an account of their own
 
     def install(self, client: Any) -> Any:
-        run = adrive if self.is_async else drive
+        run, address = adrive if self.is_async else drive, _Address(client)
 
         def request(cast_to: Any, options: Any, **how: Any) -> Any:
-            return run(self._request(client, cast_to, options, how))
+            return run(self._request(client, address, cast_to, options, how))
 
         def copied(**options: Any) -> Any:
             return self.install(type(client).copy(client, **options))
@@ -106,20 +104,24 @@ class _Wrapping:
 
         vars(client).update(_ukemi=self, request=request, copy=copied, with_options=copied, close=close)
         if type(client)._prepare_url.__qualname__ == "BaseClient._prepare_url":
-            vars(client)["_prepare_url"] = _Addresses(client).prepare
+            vars(client)["_prepare_url"] = address.url
         return client
 
-    def _request(self, client: Any, cast_to: Any, options: Any, how: Json) -> Steps[Any]:
+    def _request(self, client: Any, address: _Address, cast_to: Any, options: Any, how: Json) -> Steps[Any]:
         path = options.url.partition("?")[0]
         wire = _WIRES.get(path) if options.method == "post" and isinstance(options.json_data, Mapping) else None
         door = AsyncSDKDoor if self.is_async else SDKDoor
         if wire is None:
             return (yield from self._pass_through(door(self.sdk, client, cast_to, options, None, how), client, options))
-        if prepare := getattr(client, "_copy_and_prepare", None):
-            options = yield Call(partial(prepare, options))  # Anthropic's still hold models and iterators
-        body = _merged(self.sdk, options) if options.extra_json else options.json_data
+        body = options.json_data
+        if options.extra_json or self._prepares_late:
+            given = {**body, **(options.extra_json or {})}
+            body = {name: value for name, value in given.items() if type(value) not in self._absent}
+        if self._prepares_late and not _is_plain(body):
+            options = yield Call(partial(client._copy_and_prepare, options))
+            body = options.json_data
         wants_raw = bool(options.headers and options.headers.get(RAW))
-        routes = self._routes(client, body.get("model", ""), options.headers)
+        routes = self._routes(client, body.get("model", ""), *address.account(options.headers))
         call = ModelCall(wire, body, routes, door(self.sdk, client, cast_to, options, body, how), self.policy)
         reply = yield from call.steps()
         if not isinstance(reply, SDKReply):
@@ -142,8 +144,7 @@ class _Wrapping:
         call.retries = isinstance(getattr(options, "content", None), bytes | None)  # an iterator is used up
         return _result((yield from recovering(call)))
 
-    def _routes(self, client: Any, model: str, headers: Any) -> list[Route]:
-        endpoint, credential = str(client.base_url), _credential(client, headers)
+    def _routes(self, client: Any, model: str, endpoint: str, credential: str) -> list[Route]:
         routes = [route(model, endpoint, credential, client)]
         for place, target in enumerate(self.targets):
             if target.base_url is None and target.api_key is None:
@@ -180,17 +181,29 @@ class _Wrapping:
         yield Call(partial(type(client).close, client))
 
 
-class _Addresses:
-    """The SDKs parse and join the same URL for every request. Doing it once pays for most of ukemi's own work."""
+class _Address:
+    """Where a client's requests go and whose they are, worked out again only when that has changed."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._last: tuple[Any, str, Any] = (None, "", None)
+        self._url: tuple[Any, str, Any] = (None, "", None)
+        self._account: tuple[Any, Any, tuple[str, str]] = (None, None, ("", ""))
 
-    def prepare(self, path: str) -> Any:
-        base, last = self._client.base_url, self._last
+    def url(self, path: str) -> Any:
+        """The SDKs parse and join the same URL for every request. Doing it once pays for much of ukemi's work."""
+        base, last = self._client.base_url, self._url
         if last[0] is not base or last[1] != path:
-            last = self._last = base, path, type(self._client)._prepare_url(self._client, path)
+            last = self._url = base, path, type(self._client)._prepare_url(self._client, path)
+        return last[2]
+
+    def account(self, call_headers: Any) -> tuple[str, str]:
+        """The endpoint and the credential."""
+        client, last = self._client, self._account
+        if call_headers:
+            return str(client.base_url), _credential(client, call_headers)
+        base, key = client.base_url, getattr(client, "api_key", None) or getattr(client, "auth_token", None)
+        if last[0] is not base or last[1] is not key:
+            last = self._account = base, key, (str(base), _credential(client, None))
         return last[2]
 
 
@@ -199,9 +212,13 @@ def _result(reply: object) -> Any:
     return reply.result
 
 
-def _merged(sdk: ModuleType, options: Any) -> Json:
-    merged = {**options.json_data, **options.extra_json}
-    return {name: value for name, value in merged.items() if not isinstance(value, sdk.Omit | sdk.NotGiven)}
+def _is_plain(body: Json) -> bool:
+    """Whether `body` holds only built-in values. `marshal` refuses all else, and is the quickest to tell."""
+    try:
+        marshal.dumps(body)
+    except ValueError:
+        return False
+    return True
 
 
 def _credential(client: Any, call_headers: Any) -> str:
