@@ -170,7 +170,8 @@ class Run:
             self.parent.mark_setback(self.setback)
             self.progress()
         details = {"action": found.action, "reason": _clean(reason), "nested": self._is_nested()}
-        self.emit("escalated", f"{found.root_cause} Giving up: {reason}.", tier=4, code=found.error_code, **details)
+        if self.work.escalates:
+            self.emit("escalated", f"{found.root_cause} Giving up: {reason}.", tier=4, code=found.error_code, **details)
 
     def emit(self, name: str, message: str, *, tier: int | None = None, code: str | None = None, **data: Any) -> None:
         task = self.bounds.task

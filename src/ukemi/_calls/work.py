@@ -61,6 +61,7 @@ class Work(ABC, Generic[T]):
     is_turn = True  # False: a request to a model's provider that is no turn of an agent, such as an embedding
     confidential = False  # True: what is recorded quotes no error and no hint, since those can echo a prompt
     started = False  # its first attempt has gone out ahead of the loop, so nothing can refuse that any more
+    escalates = True  # False: a task decides what follows, and tells of that itself
     retries = True  # False: a plain repeat is never wanted, so the call does not wait for a probe either
 
     @abstractmethod

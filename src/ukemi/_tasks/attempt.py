@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -121,7 +121,7 @@ class Attempt:
         return Ending(result=result)
 
     def _in_full(self, ending: Ending, root: Frame) -> Ending:
-        raised = [link for error in (self.error, *(block.error for block in root.blocks)) for link in chain(error)]
+        raised = [link for error in (self.error, *(block.error for block in root.blocks)) for link in _own(error)]
         escalated = [each for each in raised if isinstance(each, EscalateError)]
         asked = (each for each in escalated if not isinstance(each, OutcomeUnknown | TaskIncomplete))
         inner = (each.outcome.review_id for each in escalated if isinstance(each, TaskIncomplete) and each.outcome)
@@ -141,6 +141,7 @@ class Attempt:
 
 class _Body(Dispatch):
     retries = False  # the task comes back later instead
+    escalates = False
     first_number = 1
     ending: Ending | None = None  # once it has given up
 
@@ -190,6 +191,14 @@ def _of_setback(setback: Setback) -> Ending:
 def _question(error: EscalateError) -> Question:
     options = tuple(redact(str(option))[:LONGEST_QUESTION] for option in error.options[:MOST_OPTIONS])
     return Question("question", redact(str(error.question))[:LONGEST_QUESTION], options)
+
+
+def _own(error: BaseException | None) -> Iterator[BaseException]:
+    """`error` and what it wraps, as far as an inner task, whose questions are its own."""
+    for link in chain(error):
+        yield link
+        if isinstance(link, TaskIncomplete):
+            return
 
 
 def _where(error: BaseException | None) -> str | None:

@@ -54,7 +54,14 @@ class Definition:
 
         return Values(self.recipe.function, self.recipe.name)
 
+    @property
+    def is_nameless(self) -> bool:
+        """One lambda cannot be told from another, so nothing may depend on finding it again."""
+        return self.name.endswith("<lambda>")
+
     def register(self) -> None:
+        if self.is_nameless:
+            return
         other = definitions.get(self.name)
         if other is not None and other.file != self.file:
             raise ValueError(f"{other.file} and {self.file} both have a task {self.name}: give one of them a name=")
@@ -68,6 +75,8 @@ class Definition:
         for option, name in [*named, *([("reference", self.reference)] if isinstance(self.reference, str) else [])]:
             if name not in parameters:
                 raise TypeError(f"{option}={name!r} names no argument of {self.recipe.name}({', '.join(parameters)})")
+        if self.is_nameless and (self.once_per is not None or self.every):
+            raise TypeError("a task is found again by its name, so a function without one needs name=")
         if self.keep is not None and self.once_per is None:
             raise TypeError("keep lets a key expire, so once_per has to name the key")
         if self.keep is not None and (type(self.keep) not in (int, float) or not self.keep > 0):

@@ -105,6 +105,8 @@ def store(changes: Changes, definition: Definition, drafts: Sequence[Draft], bat
 
 
 def submit(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Outcome:
+    if definition.is_nameless:
+        raise TypeError("a worker finds a task by its name, so a function without one needs name=")
     drafted = draft(definition, args, kwargs)
     with changing(task_journal(), subject(drafted.id)) as changes:
         finished = store(changes, definition, [drafted])

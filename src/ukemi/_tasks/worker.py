@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sqlalchemy import Connection, bindparam, func, select
 
 from ukemi._diagnosis.redact import redact
+from ukemi._effects.operations import notice_losses
 from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.tasks import tasks
@@ -88,6 +89,7 @@ class Worker:
 
     def _sweep(self) -> list[str]:
         """The tasks of processes that are known to be dead need not wait for their leases to end."""
+        notice_losses(self._journal)
         resume_settled(self._journal)
         with self._journal.read() as connection:
             names = [name for name in _names_with_work(connection) if name in definitions]

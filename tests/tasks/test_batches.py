@@ -1,0 +1,99 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import ukemi
+from ukemi._tasks.decisions import decide_review
+
+
+def test_outcomes_come_in_order_and_a_second_run_resumes(desk_on_both, clock, capsys):
+    runs = []
+
+    @ukemi.task(once_per="n")
+    def handle(n: int) -> str:
+        runs.append(n)
+        if n == 1 and ukemi.current().number == 1:
+            raise TimeoutError
+        return ukemi.ask("Which?") if n == 2 else f"done {n}"
+
+    outcomes = handle.map(n for n in (0, 1, 2, 3, 0))
+    assert [(each.item, each.value) for each in outcomes] == [
+        *[(0, "done 0"), (1, "done 1"), (2, None), (3, "done 3"), (0, "done 0")]
+    ]
+    said = "0 reused, 4 ran; 1 paused_for_review, 3 succeeded. One review is open: ukemi review show "
+    assert said + outcomes[2].review_id in capsys.readouterr().err
+    desk_on_both.decide("answer", "that")
+    assert [each.reused for each in handle.map(range(5))] == [True, True, False, True, False]
+    assert "3 reused, 2 ran; 5 succeeded." in capsys.readouterr().err
+    assert sorted(runs) == [0, 1, 1, 2, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("options", "most"), [({}, 8), ({"concurrency": 2}, 2)])
+def test_eight_run_at_a_time(desk, options, most):
+    together, inside, peaks = threading.Barrier(most, timeout=60), [], []
+
+    @ukemi.task
+    def handle(n):
+        inside.append(n)
+        together.wait()
+        peaks.append(len(inside))
+        inside.remove(n)
+
+    assert {each.state for each in handle.map(range(16), **options)} == {"succeeded"}
+    assert max(peaks) == most
+
+
+def test_two_callers_of_one_batch_run_each_task_once(desk_on_both, clock):
+    runs = []
+    handle = ukemi.task(once_per="n", name="handle")(lambda n: runs.append(n) or n)
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(handle.map, [range(40)] * 2))
+    assert [[each.value for each in outcomes] for outcomes in results] == [sorted(runs)] * 2 == [list(range(40))] * 2
+
+
+def test_a_review_answered_while_the_batch_runs_is_taken_up(desk):
+    @ukemi.task
+    def handle(n):
+        if n == 0:
+            return ukemi.ask("Well?")
+        return decide_review(desk.journal, desk.review.id, "answer", by="ada", text="yes").answer
+
+    assert [each.value for each in handle.map([0, 1], concurrency=1)] == ["yes", "yes"]
+
+
+def test_a_token_limit_is_durable_and_parks_the_rest_under_one_review(desk_on_both, say, ukemi_provider):
+    desk, handle = desk_on_both, ukemi.task(once_per="n", name="handle")(lambda n: say("word " * 80))
+
+    def done():
+        return sum(each.state == "succeeded" for each in handle.map(range(12), tokens=500, concurrency=1))
+
+    first = done()
+    assert 3 <= first <= 5
+    assert (desk.review.waiting, desk.review.summary) == (12 - first, "The batch has used its 500 tokens. Allow more?")
+    assert done() == len(ukemi_provider.requests) == first
+    assert handle.map(range(13), tokens=500)[12].review_id == desk.review.id, "a new item shares what is left"
+    desk.decide("retry")
+    assert done() == len(ukemi_provider.requests) == 2 * first
+
+
+def test_a_task_that_meets_the_limit_halfway_joins_that_review(desk, say):
+    ukemi.task(lambda n: [say("word " * 80) for _ in range(3)]).map(range(3), tokens=150, concurrency=1)
+    assert (desk.review.waiting, {task.failures for task in desk.tasks()}) == (3, {0})
+
+
+def test_a_deadline_ends_a_batch_and_keeps_the_rest(desk, clock):
+    handle = ukemi.task(lambda n: clock.advance(6))
+    with ukemi.scope(deadline=10):
+        states = [each.state for each in handle.map(range(4), concurrency=1)]
+    assert states == ["succeeded", "succeeded", "queued", "queued"]
+
+
+@pytest.mark.parametrize(
+    ("items", "options"), [("T1", {}), ({"a": 1}, {}), ([1], {"concurrency": 0}), ([1], {"tokens": -1})]
+)
+def test_misuse_is_refused(desk, items, options):
+    handle = ukemi.task(lambda n: n)
+    with pytest.raises((TypeError, ValueError), match=r"must be|takes a list"):
+        handle.map(items, **options)
+    assert handle.map([]) == desk.tasks() == []
