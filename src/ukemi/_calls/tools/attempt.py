@@ -35,9 +35,10 @@ class ToolAttempt:
     _ticket: Future[None] | None = None
     _thread: Future[Any] | None = None
 
-    def __init__(self, tool: Tool, arguments: Arguments, run: Run, *, awaits: bool) -> None:
+    def __init__(self, tool: Tool, arguments: Arguments, run: Run, *, awaits: bool, by_model: bool) -> None:
         assert run.frame is not None
         self.tool, self.arguments, self.run, self.awaits = tool, arguments, run, awaits
+        self.by_model = by_model
         self.frame: Frame = run.frame
 
     def plain(self) -> Steps[Any]:
@@ -204,7 +205,7 @@ class ToolAttempt:
 
         self.run.progress(seconds or 0.0)
         self.started = True
-        call = partial(tool.shape.call, tool.function, arguments)
+        call = partial(self._call, arguments)
         launch = partial(execute, name=tool.name, runs_in=note_thread)
         if not tool.isolate:
             return (yield from launch(call, is_async=tool.is_async, awaits=self.awaits, seconds=seconds))
@@ -216,6 +217,14 @@ class ToolAttempt:
         finally:
             if not tool.is_effect:
                 child.kill()
+
+    def _call(self, arguments: Arguments) -> Any:
+        try:
+            return self.tool.shape.call(self.tool.function, arguments)
+        except StopIteration as error:  # a bare `next` that found nothing steers no program that a model calls from
+            if self.by_model:
+                raise RuntimeError(f"{self.tool.name} raised StopIteration") from error
+            raise
 
 
 _ENDED: Future[Any] = Future()

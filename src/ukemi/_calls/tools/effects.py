@@ -57,6 +57,14 @@ def shielded(steps: Steps[Outcome], has_started: Callable[[], bool]) -> Steps[Ou
     return outcome
 
 
+async def let_finish(seconds: float) -> None:
+    """Before the program takes away what the effects on this event loop still need."""
+    import asyncio
+
+    if tasks := [task for task in list(_running_on) if task.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(tasks, timeout=seconds)
+
+
 def _forget(task: Task[Any]) -> None:
     _running_on.discard(task)
     if not task.cancelled():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -117,7 +118,7 @@ class Invocation(Work[ToolResult]):
         try:
             arguments = yield from self._clear(tool)
             self._report_changes(run)
-            attempt = ToolAttempt(tool, arguments, run, awaits=self.awaits)
+            attempt = ToolAttempt(tool, arguments, run, awaits=self.awaits, by_model=self.by_model)
             try:
                 approve = partial(self._approve, tool, arguments) if tool.approve else None
                 value = yield from (attempt.as_effect(approve) if tool.is_effect else attempt.plain())
@@ -245,7 +246,8 @@ class Invocation(Work[ToolResult]):
         if isinstance(error, OutcomeUnknown) and attempt is not None and attempt.started and error.__cause__:
             cause = diagnose(error.__cause__, layer="tool")
         if isinstance(error, NotPerformed) and not tool.is_effect:
-            spend(error)
+            is_its_own = spend(error) == -math.inf
+            self.ran = Ran.WITHOUT_EFFECT if is_its_own and self.ran is not Ran.NOT else self.ran
         answered = found.error_code.startswith("TOOL.RESULT.")
         if answered and found.kind == "unknown":  # the tool has said no, and would say it again
             self.retries = False

@@ -15,7 +15,6 @@ import tempfile
 import threading
 import time
 import traceback
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, NoReturn
@@ -62,7 +61,7 @@ class Child:
     def _start(self, answer: IO[bytes]) -> None:
         parent = os.getpid()
         _flush()
-        with self._lock, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with self._lock:
             if self._killed:
                 raise NotPerformed(f"{self._name} was cancelled before it started")
             self._pid = pid = os.fork()

@@ -18,7 +18,7 @@ LARGEST_ARGUMENTS = 10_000_000  # characters of JSON text
 
 
 class Shape:
-    """The methods that validate raise `ToolError`, and also return what they changed, in a few words each."""
+    """What parses or validates raises `ToolError`. A list beside a value says what was changed, in a few words each."""
 
     context: Collection[str] = ()  # arguments that the program supplies: never validated, recorded or shown
     returns: Any = Any
@@ -67,8 +67,11 @@ class Shape:
     def error_in(self, value: Any) -> str | None:
         return results.error_in(value)
 
-    def validate_result(self, value: Any) -> tuple[Any, list[str]]:
+    def parse_result(self, value: Any) -> tuple[Any, list[str]]:
         return value, []
+
+    def validate_result(self, value: Any) -> Any:
+        return value
 
     def is_empty(self, value: Any) -> bool:
         return results.is_empty(value)

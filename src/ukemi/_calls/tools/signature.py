@@ -86,12 +86,18 @@ class Signature(Shape):
         args = [keywords.pop(name) for name in self._positional]
         return function(*args, *(keywords.pop(self._rest) if self._rest else ()), **keywords)
 
-    def validate_result(self, value: Any) -> tuple[Any, list[str]]:
-        if self._result is None or self._result.validator.isinstance_python(value, strict=True):
+    def parse_result(self, value: Any) -> tuple[Any, list[str]]:
+        if self.fits_result is None or not isinstance(value, str | bytes) or self.fits_result(value):
             return value, []
-        changes = []
-        if isinstance(value, str | bytes) and not self._result.validator.isinstance_python(value):
-            value, changes = _parsed_result(value), ["parsed the result's text as JSON"]
+        try:
+            found = json_text.extract(value if isinstance(value, str) else value.decode())
+        except (json_text.NotJSON, UnicodeError) as error:
+            raise fault("RESULT.UNPARSEABLE", f"The result cannot be parsed: {error}.", value=value) from None
+        return found.value, ["parsed the result's text as JSON"]
+
+    def validate_result(self, value: Any) -> Any:
+        if self._result is None or self._result.validator.isinstance_python(value, strict=True):
+            return value
         try:
             converted = self._result.validate_python(value)
             faults = list(_losses(value, converted, ()))
@@ -100,7 +106,7 @@ class Signature(Shape):
         if faults:
             why = f"The result does not fit its declared type: {'; '.join(faults)}."
             raise fault("RESULT.UNEXPECTED_FORMAT", why, value=value)
-        return converted, changes
+        return converted
 
     def is_empty(self, value: Any) -> bool:
         return self.returns is not type(None) and super().is_empty(value)
@@ -131,13 +137,6 @@ def _words(error: ErrorDetails) -> str:
     expected = error["msg"].replace("Input should be", "expected").partition(", unable to")[0]
     words = "missing" if error["type"] == "missing" else f"{expected}, not {quoted(error['input'])}"
     return f"{path_of(error['loc']):.200}: {words}".removeprefix(": ")
-
-
-def _parsed_result(text: str | bytes) -> Any:
-    try:
-        return json_text.extract(text if isinstance(text, str) else text.decode()).value
-    except (json_text.NotJSON, UnicodeError) as error:
-        raise fault("RESULT.UNPARSEABLE", f"The result cannot be parsed: {error}.", value=text) from None
 
 
 def _losses(given: Any, made: Any, path: tuple[str | int, ...]) -> Iterator[str]:

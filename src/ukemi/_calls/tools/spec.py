@@ -63,6 +63,8 @@ class Tool:
         self.wrapper: Function | None = None  # what `@tool` returned
         self.fallbacks = (self.fallbacks,) if callable(self.fallbacks) else tuple(self.fallbacks)
         if self.once_per is not None and not callable(self.once_per):
+            if not isinstance(self.once_per, Iterable):
+                raise TypeError(f"once_per takes the names of arguments, or a function, not {self.once_per!r:.80}")
             self.once_per = (self.once_per,) if isinstance(self.once_per, str) else tuple(self.once_per)
         hooks = {name: hook for name in _HOOKS if callable(hook := getattr(self, name))}
         given = (self.permission, self.dependency, self.check, self.reconcile, *self.fallbacks, *hooks.values())

@@ -24,15 +24,13 @@ _LONGEST_CAUSE = 500
 def judge(tool: Tool, returned: Any, largest: int | None) -> Steps[tuple[ToolResult, list[str]]]:
     """The result, and what was changed in it. Raises `ToolError`."""
     shape = tool.shape
-    value = returned.value if isinstance(returned, Partial) else returned
-    if tool.check is None and not isinstance(returned, Partial) and (error := shape.error_in(value)):
-        raise error_in_result(error, value)
-    value, changes = (None, []) if value is None and isinstance(returned, Partial) else shape.validate_result(value)
-    if tool.check is not None and not isinstance(returned, Partial):
-        if (objection := (yield from objection_of(partial(tool.check, value), "check"))) is not None:
-            raise error_in_result(objection or "it did not pass its check", value)
-    elif changes and (error := shape.error_in(value)):
-        raise error_in_result(error, value)
+    if not isinstance(returned, Partial):
+        value, changes = yield from _accepted(tool, returned)
+    elif returned.value is None:
+        value, changes = None, []
+    else:
+        value, changes = shape.parse_result(returned.value)
+        value = shape.validate_result(value)
 
     body = partial(shape.as_text, value)
     if largest is not None:
@@ -42,7 +40,7 @@ def judge(tool: Tool, returned: Any, largest: int | None) -> Steps[tuple[ToolRes
             raise fault("EXECUTION.RESOURCE_EXHAUSTED", why, cause="request_too_large", value=value)
         body = partial(str, text)
     if isinstance(returned, Partial):
-        return _partial(tool, replace(returned, value=value) if changes else returned, body), changes
+        return _partial(tool, replace(returned, value=value), body), changes
     if not tool.is_effect and shape.is_empty(value):
         found = known("TOOL.RESULT.EMPTY", f"{tool.name} returned nothing.")
         notes = (feedback.EMPTY, *tool.advice_for(found.error_code))
@@ -50,14 +48,24 @@ def judge(tool: Tool, returned: Any, largest: int | None) -> Steps[tuple[ToolRes
     return ToolResult(value=value, _body=partial(str, "Done.") if value is None else body), changes
 
 
-def objection_of(check: partial[Any], name: str) -> Steps[str | None]:
-    """None if the check passes; else its own sentence, which may be empty."""
-    try:
-        verdict = yield Call(check)
-    except (ValueError, AssertionError) as error:  # how validators reject
-        return str(error)
-    refuse_coroutine(verdict, name)
-    return verdict if isinstance(verdict, str) else None if verdict is None or verdict else ""
+def _accepted(tool: Tool, value: Any) -> Steps[tuple[Any, list[str]]]:
+    """An error inside is looked for first, since it seldom has the declared type, and says more than that."""
+    shape = tool.shape
+    if tool.check is None and (error := shape.error_in(value)):
+        raise error_in_result(error, value)
+    value, changes = shape.parse_result(value)
+    if tool.check is None and changes and (error := shape.error_in(value)):
+        raise error_in_result(error, value)
+    value = shape.validate_result(value)
+    if tool.check is not None:
+        try:
+            verdict = yield Call(partial(tool.check, value))
+        except (ValueError, AssertionError) as rejection:  # how validators say no
+            verdict = str(rejection)
+        refuse_coroutine(verdict, "check")
+        if isinstance(verdict, str) or not (verdict is None or verdict):
+            raise error_in_result(verdict or "it did not pass its check", value)
+    return value, changes
 
 
 def error_in_result(text: str, value: Any) -> ToolError:

@@ -1,0 +1,8 @@
+"""`ukemi mcp`: a proxy that passes JSON-RPC messages on as they are, and puts `tools/call` through tool recovery.
+
+stdio, http    take a client's messages
+session        one client's conversation: requests in flight, and cancellation
+tools          the server's tools, as tools of ukemi's
+upstream       the server: started on demand, and again when it has died
+link           one connection to it
+"""

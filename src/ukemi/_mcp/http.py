@@ -1,0 +1,231 @@
+"""Serves clients over Streamable HTTP, on this machine only.
+
+A client that shakes hands gets a session and a server connection of its own. Stateless clients share one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from uuid import uuid4
+
+import anyio
+import uvicorn
+from mcp.server.streamable_http import MCP_SESSION_ID_HEADER, StreamableHTTPServerTransport
+from mcp.server.transport_security import (
+    RequestBodyLimitMiddleware,
+    TransportSecurityMiddleware,
+    TransportSecuritySettings,
+)
+from mcp.shared.inbound import (
+    ERROR_CODE_HTTP_STATUS,
+    MCP_PROTOCOL_VERSION_HEADER,
+    InboundLadderRejection,
+    classify_inbound_request,
+)
+from mcp_types import CLIENT_INFO_META_KEY, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from ukemi._mcp import messages
+from ukemi._mcp.link import LARGEST_MESSAGE
+from ukemi._mcp.messages import Message, RequestId
+from ukemi._mcp.session import Session, Setup, serve_streams
+from ukemi._wire import json_text
+from ukemi.errors import SettingsError
+
+MOST_SESSIONS = 64  # each may be a process
+IDLE_SESSION_S = 1800.0
+_KEEP_ALIVE_S = 15.0
+_MOST_CLIENTS = 1000
+_HOSTS = ["127.0.0.1:*", "localhost:*"]
+_SECURITY = TransportSecuritySettings(allowed_hosts=_HOSTS, allowed_origins=[f"http://{host}" for host in _HOSTS])
+
+
+def serve(setup: Setup, port: int) -> None:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise SettingsError(f"cannot listen on port {port}: {error.strerror}") from None
+    door = _Door(setup)
+    app = Starlette(routes=[Route("/mcp", RequestBodyLimitMiddleware(door, LARGEST_MESSAGE))], lifespan=door.lifespan)
+    print(f"ukemi: serving MCP at http://127.0.0.1:{listener.getsockname()[1]}/mcp", file=sys.stderr, flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])
+
+
+class _Door:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._sessions: dict[str, StreamableHTTPServerTransport] = {}
+
+    @asynccontextmanager
+    async def lifespan(self, app: object) -> AsyncIterator[None]:
+        self._stateless = _Stateless(self._setup)
+        async with anyio.create_task_group() as self._group:
+            yield
+            self._group.cancel_scope.cancel()
+        await self._stateless.session.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        response = await TransportSecurityMiddleware(_SECURITY).validate_request(request, request.method == "POST")
+        version, session_id = (
+            request.headers.get(MCP_PROTOCOL_VERSION_HEADER),
+            request.headers.get(MCP_SESSION_ID_HEADER),
+        )
+        if response is not None:
+            pass
+        elif version is not None and version not in HANDSHAKE_PROTOCOL_VERSIONS:
+            response = await self._stateless.respond(request)
+        elif session_id in self._sessions:
+            return await self._sessions[session_id].handle_request(scope, receive, send)
+        elif session_id is not None:
+            response = _json(messages.error(INVALID_REQUEST, "Session not found"), 404)
+        elif len(self._sessions) >= MOST_SESSIONS:
+            response = _json(messages.error(INVALID_REQUEST, f"{MOST_SESSIONS} sessions are already open"), 503)
+        else:
+            return await self._open_session(scope, receive, send)
+        return await response(scope, receive, send)
+
+    async def _open_session(self, scope: Scope, receive: Receive, send: Send) -> None:
+        session_id, accepted = uuid4().hex, False
+        transport = self._sessions[session_id] = StreamableHTTPServerTransport(session_id, idle_timeout=IDLE_SESSION_S)
+
+        async def run(task_status: Any) -> None:
+            try:
+                async with transport.connect() as (incoming, outgoing):
+                    task_status.started()
+                    with transport.idle_scope or anyio.CancelScope():
+                        await serve_streams(self._setup, incoming, outgoing)
+            finally:
+                del self._sessions[session_id]
+
+        async def watch(event: Any) -> None:
+            nonlocal accepted
+            accepted = accepted or event.get("status", 400) < 400
+            await send(event)
+
+        await self._group.start(run)
+        try:
+            await transport.handle_request(scope, receive, watch)
+        finally:
+            if not accepted:
+                await transport.terminate()
+
+
+class _Stateless:
+    """Clients choose their ids and progress tokens freely, so each request travels under one of ukemi's."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.session = Session(setup, self._deliver)
+        self._inboxes: dict[RequestId | None, asyncio.Queue[Message]] = {}
+        self._memories: dict[str, dict[Any, Any]] = {}
+
+    async def respond(self, request: Request) -> Response:
+        if request.method != "POST":
+            return Response(status_code=405, headers={"allow": "POST"})
+        try:
+            sent = json_text.loads(await request.body())
+            message = messages.unpack(messages.pack(messages.table(sent)))
+        except json_text.NotJSON as error:
+            return _json(messages.error(PARSE_ERROR, f"The body cannot be read: {error}"), 400)
+        except ValueError:
+            return _json(messages.error(INVALID_REQUEST, "The body has to be one JSON-RPC request"), 400)
+        if "id" not in message or "method" not in message:
+            return Response(status_code=202)
+        verdict = classify_inbound_request(message, headers=request.headers)
+        if isinstance(verdict, InboundLadderRejection):
+            refusal = {"code": verdict.code, "message": verdict.message, "data": verdict.data}
+            return _json({"id": message["id"], "error": refusal}, 400)
+        return _Exchange(self, message)
+
+    async def exchange(self, request: Message) -> AsyncIterator[Message | None]:
+        """What the client gets, with None after each silence. To stop reading cancels the request."""
+        own_id, meta = messages.new_id(), messages.meta_of(request)
+        inbox = self._inboxes[own_id] = asyncio.Queue()
+        own_meta = meta | {"progressToken": own_id} if "progressToken" in meta else meta
+        self.session.hear_client(messages.with_params(request | {"id": own_id}, _meta=own_meta), self._memory_of(meta))
+        try:
+            message = None
+            while message is None or "method" in message:
+                message = None
+                with anyio.move_on_after(_KEEP_ALIVE_S):
+                    message = await inbox.get()
+                yield message and _as_the_client_knows_it(message, request)
+        finally:
+            del self._inboxes[own_id]
+            self.session.cancel(own_id)
+
+    async def _deliver(self, message: Message, occasion: RequestId | None) -> None:
+        if (inbox := self._inboxes.get(occasion if "method" in message else message["id"])) is not None:
+            inbox.put_nowait(message)
+
+    def _memory_of(self, meta: dict[str, Any]) -> dict[Any, Any]:
+        """Nothing in a stateless request names its conversation, and the client's name comes nearest."""
+        if len(self._memories) > _MOST_CLIENTS:
+            self._memories.clear()
+        return self._memories.setdefault(repr(meta.get(CLIENT_INFO_META_KEY))[:1000], {})
+
+
+class _Exchange(Response):
+    """JSON if the reply is the first thing to say, and else a stream of events."""
+
+    def __init__(self, stateless: _Stateless, request: Message) -> None:
+        self._messages = stateless.exchange(request)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with anyio.create_task_group() as group:
+
+            async def until_disconnect() -> None:
+                while (await receive())["type"] != "http.disconnect":
+                    pass
+                group.cancel_scope.cancel()
+
+            group.start_soon(until_disconnect)
+            try:
+                await self._send_all(scope, receive, send)
+            finally:
+                await self._messages.aclose()  # type: ignore[attr-defined]
+            group.cancel_scope.cancel()
+
+    async def _send_all(self, scope: Scope, receive: Receive, send: Send) -> None:
+        first = await anext(self._messages)
+        if first is not None and "method" not in first:
+            code = first.get("error", {}).get("code")
+            status = 200 if code == INVALID_PARAMS else ERROR_CODE_HTTP_STATUS.get(code, 200)
+            return await _json(first, status)(scope, receive, send)
+
+        async def events() -> AsyncIterator[str]:
+            yield _event(first)
+            async for message in self._messages:
+                yield _event(message)
+
+        stream = StreamingResponse(events(), media_type="text/event-stream", headers={"cache-control": "no-cache"})
+        return await stream.stream_response(send)
+
+
+def _as_the_client_knows_it(message: Message, request: Message) -> Message:
+    part = "params" if "method" in message else "result"
+    body = dict(messages.table(message.get(part)))
+    if messages.SUBSCRIPTION_ID in messages.table(body.get("_meta")):
+        body["_meta"] = body["_meta"] | {messages.SUBSCRIPTION_ID: request["id"]}
+    if part == "params" and "progressToken" in body:
+        body["progressToken"] = messages.meta_of(request).get("progressToken")
+    return message | ({part: body} if body else {}) | ({} if "method" in message else {"id": request["id"]})
+
+
+def _event(message: Message | None) -> str:
+    return ": ping\n\n" if message is None else f"event: message\ndata: {json.dumps({'jsonrpc': '2.0'} | message)}\n\n"
+
+
+def _json(message: Message, status: int) -> Response:
+    return Response(json.dumps({"jsonrpc": "2.0", "id": None} | message), status, media_type="application/json")

@@ -1,0 +1,61 @@
+"""JSON-RPC messages as plain mappings, so that what ukemi does not know passes through."""
+
+from __future__ import annotations
+
+from itertools import count
+from typing import Any
+
+from mcp.shared.message import MessageMetadata, SessionMessage
+from mcp_types import PROTOCOL_VERSION_META_KEY, jsonrpc_message_adapter
+
+Message = dict[str, Any]
+RequestId = str | int
+
+CANCELLED = "notifications/cancelled"
+SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
+
+_numbers = count(1)
+
+
+def new_id() -> str:
+    return f"ukemi-{next(_numbers)}"
+
+
+def unpack(item: SessionMessage) -> Message:
+    return item.message.model_dump(by_alias=True, exclude_unset=True)
+
+
+def pack(message: Message, metadata: MessageMetadata = None) -> SessionMessage:
+    return SessionMessage(
+        jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0"} | message, by_name=False), metadata
+    )
+
+
+def params_of(message: Message) -> dict[str, Any]:
+    return table(message.get("params"))
+
+
+def meta_of(message: Message) -> dict[str, Any]:
+    return table(params_of(message).get("_meta"))
+
+
+def stateless_version(message: Message) -> str | None:
+    """The protocol version, if this is a request of the era in which each request states it."""
+    version = meta_of(message).get(PROTOCOL_VERSION_META_KEY)
+    return version if isinstance(version, str) else None
+
+
+def with_params(message: Message, **params: Any) -> Message:
+    return message | {"params": params_of(message) | params}
+
+
+def error(code: int, text: str) -> Message:
+    return {"error": {"code": code, "message": text}}
+
+
+def table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_id(value: Any) -> RequestId | None:
+    return value if isinstance(value, str | int) else None

@@ -1,0 +1,163 @@
+"""The server's tools as tools of ukemi's, so that `tools/call` gets the same recovery as `@tool`."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
+from mcp_types import INVALID_PARAMS
+
+from ukemi import _clock
+from ukemi._calls.drivers import adrive
+from ukemi._calls.scope import current
+from ukemi._calls.tools import doors
+from ukemi._calls.tools.faults import fault
+from ukemi._calls.tools.shape import nearest
+from ukemi._calls.tools.spec import Tool
+from ukemi._calls.tools.verdict import error_in_result
+from ukemi._mcp import messages
+from ukemi._mcp.link import HttpFailure, Lost, NotSent
+from ukemi._mcp.messages import Message, table
+from ukemi._mcp.results import REQUEST, McpShape, for_client
+from ukemi._mcp.upstream import Upstream
+from ukemi._settings.mcp import Mcp, McpTool
+from ukemi.errors import NotPerformed
+
+_LIST_IS_FRESH_FOR = 30.0
+_LIST_TIMEOUT = 60.0
+_REFRESH_TIMEOUT = 5.0
+_MOST_PAGES = 100
+# The protocol's ways to say "not yet": mismatched headers, a missing capability, another version, a URL to visit.
+_NOT_YET = (-32020, -32021, -32022, -32042)
+_log = logging.getLogger("ukemi")
+
+
+class ClientsTurn(NotPerformed):
+    """The server wants something of the client, which then calls again. The loop lets this pass."""
+
+    def __init__(self, reply: Message) -> None:
+        super().__init__("the server asked the client for more")
+        self.reply = reply
+
+
+class RpcError(Exception):
+    def __init__(self, reply: Message) -> None:
+        super().__init__(f"MCP error {reply['error']['code']}: {reply['error']['message']}")
+        self.reply = reply
+
+
+class Tools:
+    def __init__(self, upstream: Upstream, settings: Mcp) -> None:
+        self._upstream, self._settings = upstream, settings
+        self._tools: dict[str, tuple[Mapping[str, Any], Tool]] | None = None  # None: the server has never listed them
+        self._fresh_until = 0.0
+        self._lock = asyncio.Lock()
+
+    def expire(self) -> None:
+        self._fresh_until = 0.0
+
+    async def answer(self, request: Message, memory: dict[Any, Any]) -> Message:
+        params, stateless = messages.params_of(request), messages.stateless_version(request) is not None
+        if not isinstance(name := params.get("name"), str):
+            return await self._upstream.request(request)
+        if (tool := await self._find(name, request)) is None:
+            result = await adrive(doors.not_found(name, self._tools or (), memory))
+            return {"result": for_client(result, stateless=stateless)}
+        if params.get("task") is not None:  # its result comes later, through other requests
+            if tool.is_effect:
+                return messages.error(INVALID_PARAMS, f"{name} has once_per, so it cannot be called as a task.")
+            return await self._upstream.request(request)
+        steps = doors.answered(tool, params.get("arguments"), awaits=True, memory=memory, context={REQUEST: request})
+        try:
+            result = await adrive(steps)
+        except ClientsTurn as turn:
+            return turn.reply
+        if isinstance(result._error, RpcError) and not tool.is_effect:
+            return result._error.reply
+        return {"result": for_client(result, stateless=stateless)}
+
+    async def _find(self, name: str, request: Message) -> Tool | None:
+        async with self._lock:
+            is_known = name in (self._tools or ())
+            if not is_known or _clock.active.now() >= self._fresh_until:
+                with suppress(OSError, NotSent, HttpFailure, RpcError):  # the call will meet that fault, and report it
+                    async with asyncio.timeout(_REFRESH_TIMEOUT if is_known else _LIST_TIMEOUT):
+                        self._adopt(await self._list(request))
+                self._fresh_until = _clock.active.now() + _LIST_IS_FRESH_FOR
+        if self._tools is None:
+            return self._as_tool({"name": name}) if name.isprintable() and 0 < len(name) <= 200 else None
+        return self._tools[name][1] if name in self._tools else None
+
+    async def _list(self, request: Message) -> list[Any]:
+        envelope = {name: value for name, value in messages.meta_of(request).items() if name != "progressToken"}
+        params: dict[str, Any] = {"_meta": envelope} if envelope else {}
+        definitions: list[Any] = []
+        for _ in range(_MOST_PAGES):
+            reply = await self._upstream.request({"id": messages.new_id(), "method": "tools/list", "params": params})
+            if "error" in reply:
+                raise RpcError(reply)
+            definitions += page if isinstance(page := reply["result"].get("tools"), list) else []
+            if not (cursor := reply["result"].get("nextCursor")):
+                break
+            params = params | {"cursor": cursor}
+        return definitions
+
+    def _adopt(self, definitions: list[Any]) -> None:
+        known, tools = self._tools or {}, {}
+        for definition in definitions:
+            if isinstance(name := table(definition).get("name"), str) and name.isprintable() and 0 < len(name) <= 200:
+                unchanged = name in known and known[name][0] == definition
+                tools[name] = known[name] if unchanged else (definition, self._as_tool(definition))
+        if self._tools is None:
+            for name in self._settings.tools.keys() - tools.keys():
+                if close := nearest(name, tools):  # else it is meant for another server
+                    _log.warning("ukemi: [mcp.tools.%s] names no tool of this server. The nearest: %s", name, close[0])
+        self._tools = tools
+
+    def _as_tool(self, definition: Mapping[str, Any]) -> Tool:
+        name, hints = definition["name"], table(definition.get("annotations"))
+        own = self._settings.tools.get(name) or McpTool()
+        # A hint does not say that the server deduplicates on ukemi's key, which is what an effect needs.
+        trusted = self._settings.trust_annotations and own.once_per is None
+        hinted = trusted and (hints.get("readOnlyHint") is True or hints.get("idempotentHint") is True)
+        idempotent = hinted if own.idempotent is None else own.idempotent
+        shape = McpShape(definition, errors_in_result=own.errors_in_result)
+        return Tool(
+            partial(self._call, shape, idempotent),
+            name=name,
+            home=f"mcp {self._upstream.server.name}",
+            described=shape,
+            idempotent=idempotent,
+            timeout=own.timeout or self._settings.timeout,
+            **own.model_dump(include={"once_per", "keep", "max_concurrency", "max_result_size", "advice"}),
+        )
+
+    async def _call(self, shape: McpShape, idempotent: bool, /, **arguments: Any) -> Any:
+        request = arguments.pop(REQUEST) | {"id": messages.new_id()}
+        if arguments or "arguments" in request["params"]:
+            request = messages.with_params(request, arguments=arguments)
+        if key := current().idempotency_key:
+            request = messages.with_params(request, _meta=messages.meta_of(request) | {"ukemi/idempotencyKey": key})
+        mirrors = messages.stateless_version(request) and not find_invalid_x_mcp_header(shape.schema)
+        headers = mcp_param_headers(x_mcp_header_map(shape.schema), arguments) if mirrors else None
+        try:
+            reply = await self._upstream.request(request, headers)
+        except Lost as error:
+            self.expire()
+            if idempotent or self._upstream.server.url:
+                raise
+            why = "The MCP server's process ended before it answered. The next call gets a new one."
+            raise fault("EXECUTION.CRASHED", why) from error
+        if "error" in reply:
+            raise ClientsTurn(reply) if reply["error"]["code"] in _NOT_YET else RpcError(reply)
+        result = reply["result"]
+        if result.get("resultType") == "input_required":
+            raise ClientsTurn(reply)
+        if result.get("isError") is True:  # the tool raised, so an effect's outcome is unknown
+            raise error_in_result(shape.as_text(result), result)
+        return result

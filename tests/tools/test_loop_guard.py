@@ -1,0 +1,95 @@
+import itertools
+
+import pytest
+
+import ukemi
+from ukemi import Policy, Toolbox, tool
+from ukemi.errors import FatalError, ToolError
+
+LOOP = "TOOL.GUARD.LOOP"
+
+
+@tool
+def fail(a: int = 0, b: int = 0):
+    raise FatalError("no")
+
+
+@tool
+def echo(text: str):
+    return text
+
+
+def refusals(box, calls):
+    results = [box.call(*call) for call in calls]
+    return [index for index, result in enumerate(results) if result.diagnosis and result.diagnosis.error_code == LOOP]
+
+
+def test_the_fourth_identical_error_is_refused_however_it_is_spelt():
+    spellings = ['{"a": 1, "b": 2}', '{"b":2,"a":1}', {"a": 1.0, "b": 2}, {"b": 2, "a": 1}, {"a": 2}, {"a": 1, "b": 2}]
+    assert refusals(Toolbox([fail]), [("fail", each) for each in spellings]) == [3, 5]
+
+
+@pytest.mark.parametrize("call", [("fail", '{"a": 1'), ("fail", {"a": "x"}), ("nothing", None)])
+def test_a_call_that_never_ran_can_loop_too(call):
+    assert refusals(Toolbox([fail]), [call] * 4) == [3]
+
+
+def test_twenty_identical_polls_that_make_progress_pass():
+    percent = itertools.count()
+    assert not refusals(Toolbox([tool(name="poll")(lambda: next(percent))]), [("poll",)] * 20)
+
+
+def test_a_poll_that_stands_still_is_given_more_time_and_a_program_all_it_wants():
+    assert refusals(Toolbox([echo]), [("echo", {"text": "pending"})] * 13) == [12]
+    with ukemi.scope():
+        assert [echo("rate") for _ in range(50)] == ["rate"] * 50
+
+
+@pytest.mark.parametrize("length", [2, 3, 30])
+def test_a_cycle_with_unchanged_results_trips_in_its_fourth_round(length):
+    cycle = [("echo", {"text": f"step {number}"}) for number in range(length)]
+    assert refusals(Toolbox([echo]), cycle * 4) == [4 * length - 1]
+
+
+def test_read_edit_test_trips_only_while_the_edits_are_the_same():
+    def rounds(edits):
+        return [call for edit in edits for call in [("echo", {"text": "read"}), ("echo", {"text": edit}), ("fail",)]]
+
+    assert refusals(Toolbox([echo, fail]), rounds("aaaa"))
+    assert not refusals(Toolbox([echo, fail]), rounds("abcdefgh"))
+
+
+def test_the_memory_belongs_to_one_conversation():
+    box = Toolbox([fail])
+    assert refusals(box, [("fail",)] * 4) == refusals(Toolbox([fail]), [("fail",)] * 4) == [3]
+    for _ in range(2):
+        with ukemi.scope():
+            assert refusals(box, [("fail",)] * 4) == [3]
+            with pytest.raises(ToolError, match="3 times in a row"):
+                fail()
+    for _ in range(5):
+        with pytest.raises(FatalError):
+            fail()
+
+    @ukemi.recover(brief="question", policy=Policy(errors_in_a_row=99))
+    def agent(question):
+        return refusals(box, [("fail",)] * 4)
+
+    assert agent("a") == agent("b") == [3]
+
+
+def test_a_refusal_lapses_and_the_limit_is_the_policys(clock):
+    ukemi.configure(policy=Policy(loop_limit=1))
+    box = Toolbox([fail])
+    assert refusals(box, [("fail",)] * 2) == [1]
+    clock.advance(300)
+    assert refusals(box, [("fail",)] * 2) == [1]
+
+
+def test_the_calls_that_a_tool_makes_are_not_the_models():
+    @tool
+    def report():
+        return [echo(text) for text in "ab" * 10]
+
+    with ukemi.scope():
+        assert len(report()) == 20
