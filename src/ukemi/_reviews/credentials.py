@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, func, or_, select, union
 from ukemi._cascade.events import DEFAULT_WORKSPACE
 from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal
-from ukemi._journal.tables.events import call_counts
+from ukemi._journal.tables.metrics import totals
 from ukemi._journal.tables.people import credentials, members, people
 from ukemi._journal.tables.tasks import tasks
 from ukemi._reviews.people import BadMember, Member, add_member, is_workspace, memberships, read_members
@@ -98,7 +98,7 @@ def first_link(journal: Journal) -> tuple[str, str] | None:
         if connection.scalar(select(people.c.name).where(people.c.invited).limit(1)):
             return None
         owner = connection.scalar(select(func.min(members.c.name)).where(members.c.role == "owner"))
-        in_use = [] if owner else connection.scalars(union(select(tasks.c.workspace), select(call_counts.c.workspace)))
+        in_use = [] if owner else connection.scalars(union(select(tasks.c.workspace), select(totals.c.workspace)))
         workspaces = [] if owner else sorted({DEFAULT_WORKSPACE, *filter(is_workspace, in_use)})
     for workspace in workspaces:
         add_member(journal, FIRST_PERSON, workspace, "owner", by="the first start")

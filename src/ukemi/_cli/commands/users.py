@@ -1,0 +1,149 @@
+"""`ukemi users`: who may use the console. Whoever can run this has the journal, so it asks for no login."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from ukemi._cli.output import AsJson, moment, person, print_json, print_table, printable
+
+app = typer.Typer(help="Manage the console's people, their roles, tokens and duty.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The person's name.")]
+
+
+class Role(StrEnum):
+    owner = "owner"
+    reviewer = "reviewer"
+    operator = "operator"
+
+
+class Duty(StrEnum):
+    on = "on"
+    off = "off"
+
+
+@app.callback(invoke_without_command=True)
+def bare(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_(as_json=as_json)
+    elif as_json:
+        context.default_map = {context.invoked_subcommand: {"as_json": True}}
+
+
+@app.command("list")
+def list_(
+    workspace: Annotated[str | None, typer.Option(help="Only this workspace's.")] = None, as_json: AsJson = False
+) -> None:
+    """List people, with their role in each workspace."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews.people import read_members
+
+    with existing_journal().read() as connection:
+        found = read_members(connection, workspace=workspace)
+    if as_json:
+        print_json([asdict(member) for member in found])
+    else:
+        rows = [(member.name, member.workspace, member.role, "on" if member.on_duty else "") for member in found]
+        empty = "Nobody yet. Add someone with: ukemi users add NAME --role owner"
+        print_table(["Name", "Workspace", "Role", "Duty"], rows, empty=empty)
+
+
+@app.command()
+def add(
+    name: Name,
+    role: Annotated[Role, typer.Option(help="An operator watches, a reviewer also answers, an owner also manages.")],
+    workspace: Annotated[str, typer.Option(help="The workspace to add them to.")] = "default",
+) -> None:
+    """Add a person to a workspace, or change their role in it."""
+    from ukemi._journal.database import open_journal
+    from ukemi._reviews.people import add_member
+
+    add_member(open_journal(), name, workspace, role.value, by=person())
+    print(f"{name} has the role {role} in {workspace}.")
+    print(f"For the console: ukemi users link {name}\nFor the API:     ukemi users token {name}")
+
+
+@app.command()
+def remove(
+    name: Name, workspace: Annotated[str | None, typer.Option(help="Only from this one, and not from all.")] = None
+) -> None:
+    """Remove a person. With their last workspace go their tokens and logins."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews.assignment import reassign
+    from ukemi._reviews.people import remove_member
+
+    journal = existing_journal()
+    left = remove_member(journal, name, workspace, by=person(), force=True)
+    reassign(journal)
+    print(f"Removed {name} from {', '.join(member.workspace for member in left)}.")
+
+
+@app.command()
+def link(name: Name) -> None:
+    """Print a login link, which works once, within a day."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews.credentials import issue
+    from ukemi._settings import settings
+
+    console = settings().console
+    print(f"{console.address}/login?invite={issue(existing_journal(), name, 'link')}")
+    if not console.url and sys.stderr.isatty():
+        print("If the console is at another address, set `url` under [console] in ukemi.toml.", file=sys.stderr)
+
+
+@app.command()
+def token(name: Name, label: Annotated[str | None, typer.Option(help="What it is for.")] = None) -> None:
+    """Print a new bearer token, alone. Only its digest is stored, so it cannot be shown again."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews.credentials import issue
+
+    print(issue(existing_journal(), name, "token", label=label))
+
+
+@app.command()
+def tokens(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this person's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List tokens, with the ids that `revoke` takes."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews.credentials import list_tokens
+
+    found = list_tokens(existing_journal(), name)
+    if as_json:
+        print_json([asdict(each) for each in found])
+    else:
+        rows = [(each.id, each.name, each.label, moment(each.created_at)) for each in found]
+        print_table(["ID", "Name", "Label", "Created"], rows, empty="No tokens.")
+
+
+@app.command()
+def revoke(
+    what: Annotated[str, typer.Argument(metavar="ID|TOKEN|NAME", help="One token, or all that a person has.")],
+) -> None:
+    """Revoke a token, and the logins made with it; or all of a person's tokens, links and logins."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews import credentials
+
+    print(f"Tokens, links and logins revoked: {credentials.revoke(existing_journal(), what)}.")
+
+
+@app.command()
+def duty(
+    name: Name,
+    state: Annotated[Duty, typer.Argument(metavar="on|off")],
+    workspace: Annotated[str, typer.Option(help="The workspace whose reviews are meant.")] = "default",
+) -> None:
+    """Put a reviewer on or off duty. New reviews go to the least busy one who is on."""
+    from ukemi._journal.database import existing_journal
+    from ukemi._reviews.assignment import reassign
+    from ukemi._reviews.people import set_duty
+
+    journal = existing_journal()
+    set_duty(journal, name, workspace, state == Duty.on, by=person())
+    print(printable(f"{name} is {state} duty in {workspace}. Reviews that moved: {reassign(journal)}."))

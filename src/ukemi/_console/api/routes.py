@@ -1,0 +1,186 @@
+"""The routes. Each docstring is the route's description in the OpenAPI document."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.security import HTTPBearer
+
+from ukemi._calls.policies import provenance
+from ukemi._cascade.policy import Policy
+from ukemi._console import actions
+from ukemi._console.api import shapes
+from ukemi._console.api.shapes import Page
+from ukemi._console.pages.overview import Window
+from ukemi._console.problems import API, Json
+from ukemi._console.viewer import Asking, Here, Offset, Viewer
+from ukemi._effects import entry
+from ukemi._effects import operations as effects
+from ukemi._journal import policies
+from ukemi._journal.policies import SavedPolicy
+from ukemi._observe.alerts import read_alerts
+from ukemi._observe.metrics import read_metrics
+from ukemi._reviews import store
+from ukemi._reviews.assignment import assignees
+from ukemi._reviews.review import Review
+from ukemi._tasks import operations as tasks
+from ukemi._tasks import states
+
+LARGEST_PAGE = 500
+
+Workspace = Annotated[str | None, Query(description="By default, all of yours.")]
+TaskStates = Annotated[list[Literal[states.STATES]] | None, Query(description="May be repeated.")]  # type: ignore[valid-type]
+EffectState = Literal[entry.STATES] | None  # type: ignore[valid-type]
+
+router = APIRouter(
+    prefix=API,
+    dependencies=[Depends(HTTPBearer(auto_error=False))],  # only describes what `Gate` has done
+    responses={"4XX": {"model": shapes.Problem, "description": "401, 403, 404, 409, 413 or 422"}},
+    generate_unique_id_function=lambda route: route.name,
+)
+
+
+@dataclass
+class Paging:
+    request: Request
+    limit: Annotated[int, Query(ge=1, le=LARGEST_PAGE)] = 50
+    offset: Offset = 0
+
+    @property
+    def window(self) -> dict[str, Any]:
+        """One more than a page, which shows whether there is a next."""
+        return {"limit": self.limit + 1, "offset": self.offset}
+
+    def of(self, found: Sequence[object]) -> Response:
+        url = self.request.url.include_query_params(offset=self.offset + self.limit)
+        return Json({"items": found[: self.limit], "next": f"{url.path}?{url.query}" if found[self.limit :] else None})
+
+
+Paged = Annotated[Paging, Depends()]
+
+
+@router.get("/reviews", response_model=Page[shapes.Review], tags=["reviews"])
+def list_reviews(viewer: Asking, paging: Paged, workspace: Workspace = None, decided: bool = False) -> Response:
+    """The open reviews, oldest first; or the decided ones, newest first."""
+    found = store.list_reviews(viewer.journal, workspaces=viewer.within(workspace), decided=decided, **paging.window)
+    return paging.of(_with_assignees(viewer, found))
+
+
+@router.get("/reviews/{id}", response_model=shapes.Review, tags=["reviews"])
+def get_review(viewer: Asking, id: str) -> Response:
+    """One review, with its options."""
+    return Json(_with_assignees(viewer, [store.find_review(viewer.journal, id, workspaces=viewer.workspaces)])[0])
+
+
+@router.post("/reviews/{id}/decision", response_model=shapes.Review, tags=["reviews"])
+def decide_review(viewer: Asking, id: str, body: shapes.Decision) -> Response:
+    """Answer a review, for every task that waits on it. Takes a reviewer. Of two at once, one gets 409."""
+    return Json(_with_assignees(viewer, [actions.decide(viewer, id, body.action, body.text)])[0])
+
+
+@router.get("/tasks", response_model=Page[shapes.Task], tags=["tasks"])
+def list_tasks(
+    viewer: Asking,
+    paging: Paged,
+    workspace: Workspace = None,
+    state: TaskStates = None,
+    type: str | None = None,
+    review_id: str | None = None,
+) -> Response:
+    """Tasks, newest first."""
+    wanted: dict[str, Any] = {"states": state, "task_type": type, "review_id": review_id}
+    found = tasks.list_tasks(viewer.journal, workspaces=viewer.within(workspace), **wanted, **paging.window)
+    return paging.of([task.to_dict() for task in found])
+
+
+@router.get("/tasks/{id}", response_model=shapes.TaskWithTimeline, tags=["tasks"])
+def get_task(viewer: Asking, id: str) -> Response:
+    """One task, with how each attempt ended and what people decided."""
+    task = tasks.find_task(viewer.journal, id, workspaces=viewer.workspaces)
+    return Json(task.to_dict() | {"timeline": [moment.to_dict() for moment in tasks.timeline(viewer.journal, task)]})
+
+
+@router.post("/tasks/{id}/retry", response_model=shapes.Task, tags=["tasks"])
+def retry_task(viewer: Asking, id: str, body: shapes.Retry | None = None) -> Response:
+    """Grant a task new attempts. One that is in review, skipped or cancelled takes a reviewer."""
+    return Json(actions.retry(viewer, id, body.guidance if body else None).to_dict())
+
+
+@router.post("/tasks/{id}/cancel", response_model=shapes.Task, tags=["tasks"])
+def cancel_task(viewer: Asking, id: str) -> Response:
+    """Cancel a task that has not finished."""
+    return Json(actions.cancel(viewer, id).to_dict())
+
+
+@router.get("/effects", response_model=Page[shapes.Effect], tags=["effects"])
+def list_effects(
+    viewer: Asking,
+    paging: Paged,
+    workspace: Workspace = None,
+    state: EffectState = None,
+    tool: str | None = None,
+    task_id: str | None = None,
+) -> Response:
+    """Side effects in the ledger, newest first."""
+    wanted: dict[str, Any] = {"state": state, "tool": tool, "task_id": task_id}
+    found = effects.list_effects(viewer.journal, workspaces=viewer.within(workspace), **wanted, **paging.window)
+    return paging.of([each.to_dict() for each in found])
+
+
+@router.get("/effects/{id}", response_model=shapes.Effect, tags=["effects"])
+def get_effect(viewer: Asking, id: str) -> Response:
+    """One effect."""
+    return Json(effects.find_effect(viewer.journal, id, workspaces=viewer.workspaces).to_dict())
+
+
+@router.post("/effects/{id}/settle", response_model=shapes.Effect, tags=["effects"])
+def settle_effect(viewer: Asking, id: str, body: shapes.Settlement) -> Response:
+    """Say whether an effect with an unknown outcome happened, and resume the tasks that wait on it. Takes a reviewer."""
+    return Json(actions.settle(viewer, id, **dict(body)).to_dict())
+
+
+@router.get("/policy", response_model=shapes.WorkspacePolicy, tags=["policy"])
+def get_policy(viewer: Asking, member: Here) -> Response:
+    """The workspace's saved policy, and the one that is in force."""
+    with viewer.journal.read() as connection:
+        saved = next(iter(policies.versions(connection, member.workspace, most=1)), None)
+    in_force = {name: value for name, value, _ in provenance(saved.policy if saved else None, None)}
+    return Json(_version(saved) | {"workspace": member.workspace, "in_force": in_force})
+
+
+@router.put("/policy", response_model=shapes.WorkspacePolicy, tags=["policy"])
+def save_policy(viewer: Asking, member: Here, body: shapes.NewPolicy) -> Response:
+    """Save a new version, which running workers follow within seconds. Takes an owner."""
+    viewer.require("owner", member.workspace, "change the policy")
+    policies.save(viewer.journal, member.workspace, body.policy, by=viewer.name, replaces=body.replaces)
+    return get_policy(viewer, member)
+
+
+@router.get("/policy/versions", response_model=Page[shapes.PolicyVersion], tags=["policy"])
+def list_policy_versions(viewer: Asking, member: Here, paging: Paged) -> Response:
+    """Every saved version, newest first."""
+    with viewer.journal.read() as connection:
+        found = policies.versions(connection, member.workspace, most=paging.offset + paging.limit + 1)
+    return paging.of([_version(saved) for saved in found[paging.offset :]])
+
+
+@router.get("/metrics", response_model=shapes.Metrics, tags=["metrics"])
+def get_metrics(viewer: Asking, member: Here, window: Window = "24h") -> Response:
+    """Errors and recoveries: in total, by code, target and tier, and over time. Alerts have windows of their own."""
+    alerts = [alert.to_dict() for alert in read_alerts(viewer.journal, member.workspace)]
+    return Json(read_metrics(viewer.journal, member.workspace, window).to_dict() | {"alerts": alerts})
+
+
+def _with_assignees(viewer: Viewer, found: Sequence[Review]) -> list[dict[str, Any]]:
+    with viewer.journal.read() as connection:
+        names = assignees(connection, [review.id for review in found])
+    return [review.to_dict() | {"assignee": names.get(review.id)} for review in found]
+
+
+def _version(saved: SavedPolicy | None) -> dict[str, Any]:
+    stated = (saved.policy if saved else Policy()).model_dump(mode="json", exclude_unset=True)
+    about = {"saved_by": saved and saved.saved_by, "saved_at": saved and saved.saved_at}
+    return {"version": saved.version if saved else 0, "policy": stated, **about}

@@ -1,0 +1,28 @@
+"""The session's cookie, and the one that carries a notice to the next page."""
+
+from __future__ import annotations
+
+from urllib.parse import quote, unquote
+
+from fastapi import Request, Response
+
+from ukemi import _settings
+
+SESSION, NOTICE = "session", "notice"
+
+
+def read(request: Request, cookie: str) -> str:
+    return unquote(request.cookies.get(_name(request, cookie), ""))
+
+
+def write(request: Request, response: Response, cookie: str, value: str, seconds: int) -> None:
+    """No seconds removes it. `lax`, so that a link in a notification arrives logged in."""
+    secure = request.scope["scheme"] == "https" or _settings.settings().console.address.startswith("https:")
+    value = quote(value, safe="", errors="replace")
+    response.set_cookie(_name(request, cookie), value, max_age=seconds, httponly=True, samesite="lax", secure=secure)
+
+
+def _name(request: Request, cookie: str) -> str:
+    """Browsers share cookies between ports, and two consoles on one machine should not log each other out."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"ukemi_{cookie}_{port}" if port.isascii() and port.isdigit() else f"ukemi_{cookie}"

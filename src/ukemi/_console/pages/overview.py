@@ -1,0 +1,39 @@
+"""Charts of errors and recoveries, breakers and alerts. They are drawn from sums, never from the events."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from fastapi import Request, Response
+
+from ukemi._console.pages import forms
+from ukemi._console.rendering import page
+from ukemi._console.viewer import Asking, Here
+from ukemi._journal.targets import in_trouble
+from ukemi._observe.alerts import read_alerts
+from ukemi._observe.metrics import WINDOWS, read_metrics
+
+Window = Literal[tuple(WINDOWS)]  # type: ignore[valid-type]
+
+router = forms.router()
+
+
+@router.get("/overview")
+def overview(request: Request, viewer: Asking, member: Here, window: Window | None = None) -> Response:
+    metrics = read_metrics(viewer.journal, member.workspace, window or "24h")
+    if window is None and (hour := read_metrics(viewer.journal, member.workspace, "1h")).total == metrics.total:
+        metrics = hour  # a day's chart would be one bar
+    with viewer.journal.read() as connection:
+        targets = in_trouble(connection, member.workspace)
+    highest = max(max(counts.errors, counts.recovered) for _, counts in metrics.series)
+    values = {"alerts": read_alerts(viewer.journal, member.workspace), "targets": targets, "windows": WINDOWS}
+    return page(request, "overview.html", member, 200, metrics=metrics, ticks=ticks(highest), **values)
+
+
+def ticks(highest: float) -> list[int]:
+    """Round whole numbers for an axis, from 0 to `highest` or just above, in at most four steps."""
+    least = max(highest / 4, 1)
+    power = 10 ** math.floor(math.log10(least))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+    return [step * number for number in range(max(math.ceil(highest / step), 1) + 1)]

@@ -1,0 +1,75 @@
+"""Members, their roles, and who is on duty."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from fastapi import Form, Request, Response
+
+from ukemi import _settings
+from ukemi._console.pages import forms
+from ukemi._console.pages.forms import Text, Ticked
+from ukemi._console.rendering import done, link, page
+from ukemi._console.viewer import Asking, Here, Viewer
+from ukemi._reviews import credentials, people
+from ukemi._reviews.assignment import reassign, workloads
+from ukemi._reviews.people import ROLES, BadMember, Member, Role
+
+ChosenRole = Annotated[Role, Form()]
+
+router = forms.router()
+
+
+@router.get("/team")
+def team_page(request: Request, viewer: Asking, member: Here) -> Response:
+    return _team_page(request, viewer, member)
+
+
+@router.post("/team")
+def add(request: Request, viewer: Asking, member: Here, role: ChosenRole, name: Text = "") -> Response:
+    viewer.require("owner", member.workspace, "add a member")
+    name = name.strip()
+    try:
+        people.add_member(viewer.journal, name, member.workspace, role, by=viewer.name, only_new=True)
+    except BadMember as error:
+        return _team_page(request, viewer, member, status=422, error=str(error), typed={"name": name, "role": role})
+    address = (_settings.settings().console.url or str(request.base_url)).rstrip("/")
+    invitation = f"{address}/login?invite={credentials.issue(viewer.journal, name, 'link')}"
+    return _team_page(request, viewer, member, invited=name, invitation=invitation)
+
+
+@router.post("/team/role")
+def change_role(request: Request, viewer: Asking, member: Here, name: Text, role: ChosenRole) -> Response:
+    viewer.require("owner", member.workspace, "change a role")
+    people.change_role(viewer.journal, name, member.workspace, role, by=viewer.name)
+    reassign(viewer.journal)
+    return done(request, link(viewer, member, "/team"), f"The role of {name} is now {role}.")
+
+
+@router.post("/team/remove")
+def remove(request: Request, viewer: Asking, member: Here, name: Text) -> Response:
+    viewer.require("owner", member.workspace, "remove a member")
+    people.remove_member(viewer.journal, name, member.workspace, by=viewer.name)
+    reassign(viewer.journal)
+    return done(request, "/" if name == viewer.name else link(viewer, member, "/team"), f"Removed {name}.")
+
+
+@router.post("/team/duty")
+def set_duty(
+    request: Request, viewer: Asking, member: Here, name: Text, on: Ticked = False, back: Text = ""
+) -> Response:
+    if name == viewer.name:
+        viewer.require("reviewer", member.workspace, "go on duty")
+    else:
+        viewer.require("owner", member.workspace, "change another's duty")
+    people.set_duty(viewer.journal, name, member.workspace, on, by=viewer.name)
+    reassign(viewer.journal)
+    who = "You are" if name == viewer.name else f"{name} is"
+    return done(request, back or link(viewer, member, "/team"), f"{who} {'on' if on else 'off'} duty.")
+
+
+def _team_page(request: Request, viewer: Viewer, member: Member, **values: Any) -> Response:
+    with viewer.journal.read() as connection:
+        values["team"] = people.read_members(connection, workspace=member.workspace)
+        values["load"] = workloads(connection, member.workspace)
+    return page(request, "team.html", member, roles=ROLES, after=_settings.settings().console.reassign_after, **values)

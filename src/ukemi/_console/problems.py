@@ -1,0 +1,75 @@
+"""A refusal, as a page for people and as JSON for programs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from ukemi._console.rendering import plain_page
+from ukemi._console.viewer import Forbidden
+from ukemi._diagnosis.redact import redact
+from ukemi._effects.operations import CannotSettle, NoSuchEffect
+from ukemi._journal.policies import PolicyChanged
+from ukemi._reviews.store import NotFound
+from ukemi._tasks.states import NotAllowed
+from ukemi.errors import AgentTickError, JournalError
+
+API = "/api/v1"
+
+_STATUSES: dict[int, tuple[type[AgentTickError], ...]] = {
+    403: (Forbidden,),
+    404: (NotFound, NoSuchEffect),
+    409: (NotAllowed, CannotSettle, PolicyChanged),
+    503: (JournalError,),
+}
+
+
+class Json(Response):
+    """ASCII, since stored text may hold halves of characters, which UTF-8 cannot carry."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content).encode()
+
+
+def status_of(error: AgentTickError) -> int:
+    return next((status for status, kinds in _STATUSES.items() if isinstance(error, kinds)), 422)
+
+
+def is_for_programs(request: Request) -> bool:
+    path: str = request.scope["path"]
+    return path.startswith("/api/") or path in ("/metrics", "/healthz")
+
+
+def problem(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    if is_for_programs(request):
+        return Json({"error": redact(message)}, status, headers)
+    return plain_page("problem.html", status, title=HTTPStatus(status).phrase, message=redact(message))
+
+
+def handle_problems(app: FastAPI) -> None:
+    @app.exception_handler(AgentTickError)
+    def refused(request: Request, error: AgentTickError) -> Response:
+        return problem(request, status_of(error), str(error))
+
+    @app.exception_handler(HTTPException)
+    def unrouted(request: Request, error: HTTPException) -> Response:
+        message = "there is nothing at this address" if error.status_code == 404 else error.detail
+        return problem(request, error.status_code, message, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        faults = (f"{_place(fault)}: {fault['msg']}"[:300] for fault in error.errors()[:10])
+        return problem(request, 422, "; ".join(faults))
+
+
+def _place(fault: Mapping[str, Any]) -> str:
+    where, *within = fault["loc"]
+    return where if fault["type"] == "json_invalid" or not within else ".".join(map(str, within))
