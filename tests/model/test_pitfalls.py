@@ -168,6 +168,7 @@ def hundred_calls(client):
 def test_twenty_threads_do_not_hammer_a_dead_provider(provider):
     provider.fail("server_error", always=True)
     assert hundred_calls(ukemi.wrap(connect("chat", provider.url))) == 0
+    print(len(provider.requests), "requests")
     assert len(provider.requests) <= 120
 
 
@@ -176,6 +177,7 @@ def test_twenty_threads_move_to_the_fallback(provider, second):
     provider.fail("server_error", always=True)
     client = ukemi.wrap(connect("chat", provider.url), fallbacks=[Target("backup", base_url=second.base_url)])
     assert hundred_calls(client) == 100
+    print(len(provider.requests), "requests")
     assert len(provider.requests) <= 40
 
 
@@ -184,7 +186,9 @@ def test_twenty_threads_move_to_the_fallback(provider, second):
 def test_a_lone_provider_that_fails_three_in_ten_still_serves(seed, provider, clock):
     provider.fail("server_error", rate=0.3, seed=seed)
     client = ukemi.wrap(connect("chat", provider.url))
-    assert sum(hundred_calls(client) for _ in range(5)) >= 475
+    served = sum(hundred_calls(client) for _ in range(5))
+    print(served, "of 500 served")
+    assert served >= 475
 
 
 # Fallbacks

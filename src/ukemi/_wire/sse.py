@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from contextlib import suppress
 
 from ukemi._wire.wire import ODD_SHAPE, Progress, Wire
 
@@ -12,6 +11,8 @@ MAX_EVENT_BYTES = 64 * 2**20
 
 _BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _BLANK_LINE, _PLAIN_BLANK_LINE = re.compile(b"|".join(_BLANK_LINES)), re.compile(b"\n\n")  # the plain one is faster
+_DATA = re.compile(rb"data:(?<![^\r\n\xbf]data:)([^\r\n]*)")  # at the start of a line, or after a byte-order mark
+_decode = json.JSONDecoder().raw_decode
 
 
 class Watcher:
@@ -68,11 +69,12 @@ class Watcher:
         return whole
 
     def _note(self, event: bytes) -> None:
-        lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
-        data = b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
+        data = b"\n".join(_DATA.findall(event)).strip()
         if data == b"[DONE]":
             if self._wire.name == "chat":  # some compatible servers give no reason
                 self.progress.stop = self.progress.stop or "done"
         elif data:
-            with suppress(*ODD_SHAPE):  # for the client to judge
-                self._wire.note(json.loads(data.decode()), self.progress)
+            try:
+                self._wire.note(_decode(data.decode())[0], self.progress)
+            except ODD_SHAPE:
+                return  # for the client to judge

@@ -95,11 +95,12 @@ class SDKDoor(Door):
 
     def _translate(self, error: Exception, request: Any) -> Exception:
         kinds = {kind.__name__ for kind in type(error).__mro__}
-        if "TimeoutException" in kinds:
-            error = self._sdk.APITimeoutError(request=request)
-        elif "RequestError" in kinds or isinstance(error, OSError):
-            error = self._sdk.APIConnectionError(request=request)
-        return error
+        if "RequestError" not in kinds and not isinstance(error, OSError):
+            return error
+        kind = self._sdk.APITimeoutError if "TimeoutException" in kinds else self._sdk.APIConnectionError
+        translated: Exception = kind(request=request)
+        translated.__cause__ = error
+        return translated
 
 
 class AsyncSDKDoor(SDKDoor):

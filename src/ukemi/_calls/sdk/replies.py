@@ -47,16 +47,12 @@ class SDKReply(Reply):
             self._begin(filter(None, self.http.stream if self._is_plain() else self.http.iter_bytes()))
         token = None if seconds is None else self._limit(seconds)
         try:
-            return self._next()
+            return next(self._chunks, b"")
+        except Exception as error:
+            raise self._translate(error, self.http.request)  # noqa: B904 - it has its cause
         finally:
             if token:
                 _read_limit.reset(token)
-
-    def _next(self) -> bytes:
-        try:
-            return next(self._chunks, b"")
-        except Exception as error:
-            raise self._translate(error, self.http.request) from error
 
     def close(self) -> Awaitable[None] | None:
         self.http.close()
@@ -70,12 +66,15 @@ class SDKReply(Reply):
             yield relay.opening
             while relay.flowing:
                 try:
-                    chunk: Any = self.read(relay.patience())
-                    while relay.unlimited and is_routine(chunk):
+                    chunk: Any
+                    for chunk in self._chunks if relay.unlimited else ():
+                        if not is_routine(chunk):
+                            break
                         yield chunk
-                        chunk = self._next()
+                    else:
+                        chunk = self.read(relay.patience())
                 except Exception as error:
-                    relay.broke(error)
+                    relay.broke(self._translate(error, self.http.request))
                 else:
                     yield relay.feed(chunk)
             if relay.error:
@@ -117,7 +116,7 @@ class AsyncSDKReply(SDKReply):
             while (chunk := await anext(self._chunks, None)) == b"":
                 pass
         except Exception as error:
-            raise self._translate(error, self.http.request) from error
+            raise self._translate(error, self.http.request)  # noqa: B904 - it has its cause
         finally:
             if token:
                 _read_limit.reset(token)
