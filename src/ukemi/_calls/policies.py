@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ukemi import _settings
@@ -36,6 +37,11 @@ def limits_attempts(bounds: Bounds, in_code: Policy | None) -> bool:
         key = bounds.workspace if in_code is None else (bounds.workspace, id(in_code))
         return (_cache.get(key) or _resolve(key, bounds.workspace, None, in_code))[1]
     return _limits_attempts(in_force(bounds, in_code))
+
+
+def peek(workspace: str, in_code: Policy | None) -> Callable[[], _Resolved | None]:
+    """For a path that cannot afford a Python call: what is in force outside a task, if that is known just now."""
+    return partial(_cache.get, workspace if in_code is None else (workspace, id(in_code)))
 
 
 def for_task(workspace: str, task_type: str, in_code: Policy | None) -> Policy:
