@@ -27,10 +27,11 @@ LAYERS: tuple[Layer, ...] = get_args(Layer)
 _WEAK = 0.5  # the most confidence in what was only being handled when the failure happened
 _BY_NUMBERS = 0.7
 _NOTHING = Finding("unknown", Weight.HINT, "none")
+_MAY_WAIT = {"quota", *(cause for cause, family in FAMILIES.items() if family.kind == "transient")}
 _OF_BUILDS = ("code_error", "test_failed", "missing_dependency")
 _HANDLING = "During handling of the above exception, another exception occurred:"
 _DEEPEST = 4
-_MOST_IN_A_GROUP = 8
+_MOST_IN_A_GROUP = 100
 _LONGEST_QUOTE = 300
 _A_SHORT_WAIT, _A_LONG_WAIT = 300, 3600
 _GRAVITY = ("transient", "unknown", "fixable", "capability", "blocking")
@@ -70,7 +71,8 @@ def _of_exception(
     last = chain[-1]
     if isinstance(last, BaseExceptionGroup) and depth:
         # All of a group has to pass next time, so its gravest member decides.
-        members = [_of_exception(each, layer, now, extra, depth - 1) for each in last.exceptions[:_MOST_IN_A_GROUP]]
+        distinct = list({evidence_of(each).text: each for each in last.exceptions}.values())
+        members = [_of_exception(each, layer, now, extra, depth - 1) for each in distinct[:_MOST_IN_A_GROUP]]
         return max(members, key=lambda each: (_GRAVITY.index(each.kind), each.cause == "policy", each.wait_s or 0))
     found = _of_evidence(evidence_of(error), layer, now, extra)
     if found.kind == "unknown" and last.__context__ and not last.__suppress_context__ and depth:
@@ -117,7 +119,7 @@ def _weakly(found: Diagnosis) -> Diagnosis | None:
 
 
 def _of_evidence(evidence: Evidence, layer: Layer | None, now: float | None, extra: UserRules | None) -> Diagnosis:
-    text = clean(evidence.text)
+    text = redact(clean(evidence.text))  # before it is taken apart, when a secret could no longer be recognised
     earlier, _, latest = text.rpartition(_HANDLING)
     if not earlier or layer == "command":
         return _of_text(text, evidence, layer, now, extra)
@@ -138,12 +140,13 @@ def _of_text(
     found = findings(text, reading, status, classes, scene)
     best = found[0] if found else _NOTHING
 
-    told = waits.asked_in_text(reading.text, headers, now)
-    cause, stated, because = _with_numbers(best, text, reading, told)
-    if cause == "quota" and status == 402 and "retry-after" in headers:
-        cause, because = "rate_limited", "a 402 that asks for a retry"  # credit that is only held by calls in flight
+    may_wait = best.weight <= Weight.LOOSE or best.cause in _MAY_WAIT or bool(extra and extra.rules)
+    told = waits.asked_in_text(reading.text, headers, now) if may_wait else None
     wait = waits.asked_in_headers(headers, now)
     wait = told if wait is None else wait
+    cause, stated, because = _with_numbers(best, text, reading, wait, told)
+    if cause == "quota" and status == 402 and "retry-after" in headers:
+        cause, because = "rate_limited", "a 402 that asks for a retry"  # credit that is only held by calls in flight
     if wait is None and cause in ("rate_limited", "quota"):
         wait = waits.until_reset(reading.text, headers, now)
     elif wait is not None and best.weight <= Weight.LOOSE and FAMILIES[cause].kind != "transient" and not status:
@@ -187,14 +190,16 @@ def _guess_layer(passage: Passage, named: list[str], layer: Layer | None) -> Lay
     return "command" if layer is None and not named and not _OF_COMMANDS.isdisjoint(passage.present) else "agent"
 
 
-def _with_numbers(best: Finding, text: str, reading: Reading, told: float | None) -> tuple[str, Facts, str]:
+def _with_numbers(
+    best: Finding, text: str, reading: Reading, wait: float | None, told: float | None
+) -> tuple[str, Facts, str]:
     """The facts that matter to the cause; and another cause, with the reason, where the numbers belie the words."""
     cause = best.cause
-    if cause == "quota" and best.weight < Weight.DECISIVE and told is not None and told <= _A_SHORT_WAIT:
+    if cause == "quota" and best.weight < Weight.DECISIVE and wait is not None and wait <= _A_SHORT_WAIT:
         return "rate_limited", Facts(), "the limit names no long period, and resets within minutes"
     if cause in ("rate_limited", "request_too_large") and (allowance := facts.allowance_facts(reading.text)):
         return "request_too_large", allowance, "one request is larger than the whole allowance"
-    if cause == "rate_limited" and told and told > _A_LONG_WAIT:
+    if cause == "rate_limited" and told and told > _A_LONG_WAIT:  # a bare header is a wait, however long
         return "quota", Facts(), "the limit resets only after hours"
     if cause == "context_overflow":
         window = facts.window_facts(reading.text)
@@ -217,11 +222,9 @@ def _holds(rule: UserRule, reading: Reading, status: int | None, classes: list[s
 
 
 def _clip(quote: str) -> str:
-    if len(quote) <= _LONGEST_QUOTE:
-        return quote
-    return redact(quote)[:_LONGEST_QUOTE].rstrip() + "\u2026"  # a secret that is cut first may no longer be recognised
+    return quote if len(quote) <= _LONGEST_QUOTE else quote[:_LONGEST_QUOTE].rstrip() + "\u2026"
 
 
 def _sentence(summary: str, quote: str) -> str:
     sentence = f"{summary.rstrip('.')}: {quote}" if quote else summary
-    return sentence if sentence.endswith((".", "?", "!", "\u2026", "\u3002")) else f"{sentence}."
+    return sentence if sentence.rstrip("\"')]").endswith((".", "?", "!", "\u2026", "\u3002")) else f"{sentence}."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from ukemi._diagnosis.model import Facts
-from ukemi._diagnosis.redact import redact
 
 _N = r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,10})(?!\d)"
 _CAP = r"max_?(?:completion_?|output_?|new_?)?tokens|num_predict|max_gen_len"
@@ -76,8 +75,10 @@ _ALLOWANCE = re.compile(rf"limit:? {_N},(?: used:? [\d,]{{1,14}},)? requested:? 
 
 def window_facts(text: str) -> Facts:
     text = text.lower()
-    limit, count, output = (_number(patterns, text) for patterns in (_WINDOW, _INPUT, _OUTPUT))
-    return Facts(token_limit=limit, token_count=None if count == limit else count, output_tokens=output)
+    limit = _number(_WINDOW, text)
+    counts = (_integer(found[1]) for pattern in _INPUT for found in pattern.finditer(text))
+    count = next((count for count in counts if count != limit), None)
+    return Facts(token_limit=limit, token_count=count, output_tokens=_number(_OUTPUT, text))
 
 
 def as_output_cap(window: Facts, text: str) -> Facts | None:
@@ -92,7 +93,6 @@ def as_output_cap(window: Facts, text: str) -> Facts | None:
 
 
 def parameter_facts(text: str) -> Facts:
-    text = redact(text)  # a name that is read from it may be shown
     parameter, replacement = _first(_PARAMETER, text), _first(_REPLACEMENT, text)
     cap = _CAP_NAME.search(parameter or text)
     if not cap or replacement:

@@ -60,7 +60,8 @@ def chain_of(error: BaseException) -> list[BaseException]:
 def _from_chain(chain: list[BaseException]) -> Evidence:
     lines: list[str] = []
     classes: list[str] = []
-    status, headers = None, {}
+    status = None
+    headers: dict[str, str] = {}
     for error in chain:
         lines += _lines_of(error)
         classes[:0] = [kind.__name__ for kind in type(error).__mro__[:-3]] or ["Exception"]
@@ -80,7 +81,7 @@ def _lines_of(error: BaseException) -> list[str]:
     lines = [f"{name}: {message}" if message else name]
     if isinstance(error, OSError) and isinstance(error.errno, int) and type(error).__module__ == "builtins":
         lines.append(json.dumps({"errno": errno.errorcode.get(error.errno)}))
-    for path in _CODES:
+    for path in _CODES[1:] if isinstance(_get(error, "status"), int) else _CODES:  # aiohttp warns of `code`
         if isinstance(code := _get(error, path), str | int) and not _as_status(code) and str(code) not in message:
             lines.append(json.dumps({"code": code}))
     details = (

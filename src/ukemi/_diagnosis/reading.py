@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from itertools import chain
+from itertools import accumulate, chain
 
 from ukemi._diagnosis.phrases import Passage, Span
 from ukemi._diagnosis.words import BREAK, is_class_name, tokens, words_in, words_of
@@ -43,7 +43,9 @@ _NOT_EVIDENCE = re.compile(
     r"|.{0,200}?(?:(?:Deprecation|Future|User)Warning: | PASSED\b| \.\.\. ok$).*)",
     re.M,
 )
-_KEY = re.compile(r"""["']([\w@.-]{1,60})["'] ?: ?|\n""")
+_KEY = re.compile(r"""["']([\w@.-]{1,60})["'] ?: ?(?=b?["'{\[(\d-]|null|None|[Tt]rue|[Ff]alse)|\n""")
+_A_STRING = re.compile(r"""b?(["'])(.*?)(?:\1(?: ?[}\]]|,? ?$)|$)""")
+_SAYS_NOTHING = re.compile(r"(?:null|None|false|False)?[\s{}\[\],]*")
 _HEADER = re.compile(r"\s{0,8}(?:x-|access-control-|anthropic-|ratelimit|retry-after|keep-alive|cache-control)", re.I)
 _ADDRESS = re.compile(  # a URL, a path, a test's name or a setting
     r"(?<![\w./\\-])(?:\w{2,10}://[^\"']*|[\w.@~:-]{0,80}[/\\][\w.@-]{0,80}[/\\][\w./\\@-]*"
@@ -81,7 +83,7 @@ class Reading:
         words: list[str] = []
         parts = _KEY.split(text)
         for key, said in zip(chain([""], parts[1::2]), parts[::2], strict=True):
-            if not said or _HEADER.match(key or said):
+            if _SAYS_NOTHING.fullmatch(said) or _HEADER.match(key or said):
                 continue
             pieces = _pieces_of(key or "", said)
             if own := list(chain.from_iterable(map(_words_of_piece, pieces))):
@@ -99,23 +101,27 @@ class Reading:
     def quote(self, span: Span | None = None) -> str:
         """The statement that holds `span`, if that is a sentence; else the innermost message, or the last line."""
         held = self.statements[bisect_right(self._starts, span[0]) - 1] if span else None
-        messages = [said for key, said in self.statements if key in _MESSAGE_KEYS and " " in _trim(said)]
-        if held and (not messages or (" " in _trim(held[1]) and held[0])):
-            return _trim(held[1])
-        prose = [said for key, said in self.statements if not key] or [self.text]
-        troubled = [said for said in prose if "error" in said.lower()]
-        return _trim((messages or troubled or prose)[-1])
+        if held and held[0] and " " in (said := _trim(*held)):
+            return said
+        for key, raw in reversed(self.statements):
+            if key in _MESSAGE_KEYS and " " in (said := _trim(key, raw)):
+                return said
+        prose = [each for each in self.statements if not each[0]] or [("", self.text)]
+        return _trim(*(held or ([each for each in prose if "error" in each[1].lower()] or prose)[-1]))
 
     def wording(self, span: Span, vocabulary: frozenset[str]) -> str:
         """The words of `span` as they were written. Those outside `vocabulary` may be secret, and are left out."""
         statement = bisect_right(self._starts, span[0]) - 1
-        place, written = self._starts[statement], [""]
-        for token in chain.from_iterable(map(_tokens_of_piece, self._pieces[statement])):
+        pieces = self._pieces[statement]
+        starts = list(accumulate(map(len, map(_words_of_piece, pieces)), initial=self._starts[statement]))
+        first = bisect_right(starts, span[0]) - 1
+        place, written = starts[first], [""]
+        for token in chain.from_iterable(map(_tokens_of_piece, pieces[first:])):
             if place >= span[1]:
                 break
             words = words_of(token)
             place += len(words)
-            shown = token if vocabulary.issuperset(words) or token in self.classes else "..."
+            shown = token if vocabulary.issuperset(words) or token.endswith(("Error", "Exception")) else "..."
             if place > span[0] and words[:1] != ("",) and shown != written[-1]:
                 written.append(shown)
         return " ".join(written[1:])
@@ -142,7 +148,9 @@ def _pieces_of(key: str, said: str) -> list[str]:
     if key and (key.endswith(("reason", "Reason", "_value", "Value")) or said.startswith(("true", "True"))):
         said = f"{key} {said}"  # any other key is a heading that a healthy answer has too
     if " " in said:
-        said = _TOOL_NAME.sub(f"ool {_A_NAME}", _QUOTED_NAME.sub(_A_NAME, said))
+        said = _QUOTED_NAME.sub(_A_NAME, said)
+    if "ool " in said:
+        said = _TOOL_NAME.sub(f"ool {_A_NAME}", said)
     if " must " in said:
         said = _SETTING_NAME.sub(_A_NAME, said)
     pieces = said.split()
@@ -167,9 +175,8 @@ def _unescape(found: re.Match[str]) -> str:
     return "" if 0xD800 <= code <= 0xDFFF else chr(code)
 
 
-def _trim(said: str) -> str:
+def _trim(key: str, said: str) -> str:
     """A statement without the punctuation of the structure around it."""
-    said = " ".join(said[:_LONGEST_QUOTE].split()).lstrip("{[").rstrip(",{[ ")
-    if said[:1] in ("'", '"'):
-        said = said[1:].rstrip("}] ").removesuffix(said[0]).rstrip("}]").removesuffix(said[0])
-    return said
+    said = " ".join(said[:_LONGEST_QUOTE].split())
+    quoted = _A_STRING.match(said) if key else None
+    return (quoted[2] if quoted else said).rstrip(",:{[ ")

@@ -9,24 +9,28 @@ MASK = "[redacted]"
 _SHORTEST_SECRET = 8  # shorter values are placeholders such as "none", and would mask ordinary words
 _MOST_SECRETS = 1024  # a gateway meets a key for each client
 
-_NAME = r"(?:api[_-]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|(?<=[_-])token|credential)"
+_NAME = r"(?:(?:api|access|private|secret|subscription)[_-]?key|secret|passw(?:or)?d|(?<=[\w\"\'-])token|credential)"
 _VALUE = r"[^\s\"'\\&,;<>(){}\[\]]"
-_NAME_CUES = r"key|secret|passw|_token|-token|credential"
+_NAMED = "key|secret|passw|token=|token:|token\"|token'|token\\|token =|credential"
 _PREFIXES = r"sk-|[sr]k_(?:live|test)_|gsk_|xai-|hf_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza"
 # A pattern is tried only if the text, in lower case, has one of its cues. It keeps its first group and masks the rest.
 # fmt: off
-_SHAPES = tuple((tuple(cues.split("|")), shape) for cues, shape in (
-    ("private key", r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[\w+/=\s\\]*"),
+_SHAPES = tuple((cues.split("|"), shape) for cues, shape in (
+    ("private key", r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[\w+/=\s\\]+"),
     ("@", r"(://[^\s/:@]{0,100}:)[^\s/]{1,300}(?=@)"),
     ("@", r"(://)[\w-]{20,300}(?=@)"),
-    ("=", rf"(?i)([?&](?:key|token|auth|sig|[\w-]{{0,20}}signature)=){_VALUE}+"),
+    ("?|&", rf"(?i)([?&](?:key|token|auth|sig|[\w-]{{0,20}}signature)=){_VALUE}+"),
     ("authorization",
      rf"(?i)(authorization\\?[\"']?\s{{0,3}}[:=,]\s{{0,3}}b?\\?[\"']?(?:bearer|basic|token) ){_VALUE}+"),
+    ("authorization", rf"(?i)(authorization[\"']?: [\"']?)(?={_VALUE}{{0,200}}\d){_VALUE}{{16,}}"),
+    ("', b'", r"(?i)((?:key|token|cookie)', b')[^'\n]+"),
+    (" --", rf"( --(?:token|password|api-key|secret) )(?!-){_VALUE}{{6,}}"),
     ("bearer ", r"(\b[Bb]earer )(?=[\w.~+/=-]{0,200}[\d_-])[\w.~+/=-]{8,}"),
     ("cookie", r"(?i)(cookie\\?[\"']?: ?\\?[\"']?)[\w.-]{1,100}=[^\n\"']+"),
-    (_NAME_CUES, rf"(?i)({_NAME}\\?[\"']?\s{{0,3}}[:=]\s{{0,3}}b?\\?([\"']))(?!\[redacted])(?:(?!\2)[^\n\\]){{3,}}"),
-    (_NAME_CUES, rf"(?i)({_NAME}=){_VALUE}{{3,}}"),
-    (f"{_NAME_CUES}|token: ", rf"(?i)((?:{_NAME}|key provided|\btoken): )(?={_VALUE}{{0,200}}[\d_-]){_VALUE}{{6,}}"),
+    (_NAMED,
+     rf"(?i)({_NAME}\\?[\"']?\s{{0,3}}[:=]\s{{0,3}}b?\\?([\"']))(?!\[redacted])(?:(?!\2)[^\n\\]){{3,}}"),
+    (_NAMED, rf"(?i)({_NAME}=){_VALUE}{{3,}}"),
+    (_NAMED, rf"(?i)((?:{_NAME}|key provided|\btoken): )(?={_VALUE}{{0,200}}[\d_-]){_VALUE}{{6,}}"),
     ("sk-|k_live_|k_test_|gsk_|xai-|hf_|ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|glpat-|xox|whsec_|aiza",
      rf"(\b|(?<=\\n))(?:{_PREFIXES})[\w*-]{{8,}}"),
     ("akia|asia", r"(\b)(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
@@ -36,6 +40,7 @@ _SHAPES = tuple((tuple(cues.split("|")), shape) for cues, shape in (
     ("/bot", r"(/bot)\d{6,12}:[\w-]{30,}"),
 ))
 # fmt: on
+_CUES = {cue for cues, _ in _SHAPES for cue in cues}
 
 _known: dict[str, None] = {}
 
@@ -53,9 +58,8 @@ def redact(text: str) -> str:
     for secret in sorted(filter(text.__contains__, list(_known)), key=len, reverse=True):
         text = text.replace(secret, MASK)
     lowered = text.lower()
-    for cues, shape in _SHAPES:
-        for cue in cues:
-            if cue in lowered:
+    if present := set(filter(lowered.__contains__, _CUES)):
+        for cues, shape in _SHAPES:
+            if not present.isdisjoint(cues):
                 text = re.sub(shape, rf"\1{MASK}", text)
-                break
     return text

@@ -20,9 +20,10 @@ _CAUSES = {
 _ONLY = {
     401: ("auth", "permission", "quota", "config", "session_expired", "model_unavailable", "rate_limited"),
     402: ("quota", "rate_limited", "business_rule"),
-    429: ("rate_limited", "quota", "permission", "overloaded", "busy", "request_too_large", "context_overflow"),
+    429: ("rate_limited", "quota", "permission", "overloaded", "busy"),
 }
 _GATEWAYS = frozenset((408, 502, 503, 504, *range(520, 526), 530))
+_LISTED = ("config", "permission", "auth", "crash", "invalid_output", "unsupported_feature")
 _NUMBER = re.compile(r"[45]\d\d(?![\w%/-]|[.,:]\d)")
 _BEFORE = re.compile(
     r"(?:(?:status|code|http(?:/[\d.]{1,3})?|error|exception|response|returned|responded|got|received|failed)"
@@ -50,7 +51,7 @@ def rules_out(status: int | None, cause: str, weight: Weight) -> bool:
     if status in _ONLY:
         return weight < Weight.DECISIVE and cause not in _ONLY[status]
     # A gateway's page lists every cause that it can think of.
-    return status in _GATEWAYS and weight < Weight.SPECIFIC and cause in ("config", "permission", "auth", "crash")
+    return status in _GATEWAYS and weight < Weight.SPECIFIC and cause in _LISTED
 
 
 def innermost(status: int | None, text: str) -> int | None:

@@ -19,7 +19,7 @@ _UNITS = {
 }
 _COUNTS = {"a": 1, "an": 1, "one": 1, "two": 2, "three": 3, "five": 5, "ten": 10, "fifteen": 15, "thirty": 30}
 # fmt: on
-_NUMBER = r"\d{1,13}(?:\.\d{1,20})?"
+_NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,2}(?!\d)|\d{1,13})(?:\.\d{1,20})?"
 _UNIT = "|".join(sorted(_UNITS, key=len, reverse=True))
 _PART = re.compile(rf"({_NUMBER} ?|(?:{'|'.join(_COUNTS)}) )({_UNIT})(?:s|\(s\))?(?![a-z])")
 _DURATION = (
@@ -31,19 +31,20 @@ _DATE = (
 )
 _ABOUT = r"(?:(?:about|approximately|approx\.|around|roughly|at least|another|up to|in) |~){0,2}"
 _SENTENCES = re.compile(
-    r"(?:(?:try|trying|attempt|back|send|request|call|go)(?: [a-z]{1,10}){0,2} again|retry|be retried|resets?"
-    r"|come back|resend|resubmit|try later|available(?: again)?|lifted|refills?|renews?|resumes?|regain access"
-    r"|(?:cooldown|ban|block) (?:ends|expires))"
-    r"(?: (?:it|the|your|this) ?[a-z]{0,10})? (?:in|after|at|on):? "
+    r"(?:again|retry|another (?:try|go|attempt)|be retried|resets?|back|resend|resubmit|try|available|lifted|refills?"
+    r"|refreshe?s?|renews?|resumes?|regain access|clears?|(?:cooldown|ban|block|limit|window) (?:ends|expires))"
+    r"(?: (?!failed|gave|timed)[a-z]{1,10}){0,3}?:? (?:in|after|at|on|once):? "
     r"|(?:wait(?: for| of| until| time)?|retry[ _-]?(?:after|delay)|(?:back|hold) off(?: for)?|cool ?down(?: for| of)?"
-    r"|(?:blocked|limited|banned) (?:for|until)):? "
+    r"|(?:blocked|limited|banned|pause) (?:for|until)|give it):? "
 )
 _AMOUNT = re.compile(rf"{_ABOUT}(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER})(?=[.,;)\"']?(?:$|\n)|[.,;)\"'](?!\d)))")
 # A client that announces its own backoff, or adds up what it has waited.
-_NOT_ASKED = re.compile(r"(?:total|max|maximum|lock|going to|about to|automatically|'ll)(?: retry)? \Z|auto-\Z")
-_OUR_OWN = ("retry", "try", "wait")
+_NOT_ASKED = re.compile(
+    r"(?:total|max|maximum|lock|going to|about to|automatically|'ll|trying)(?: retry)? \Z|(?:auto-|[a-z])\Z"
+)
+_OUR_OWN = ("retry", "try", "wait", "be retried")
 _FIELDS = re.compile(
-    r"(?:retry[_-]?(?:after|delay|in)|estimated_time|quotaresetdelay|resets?[_-]?(?:in|after)|wait[_-]?(?=sec|ms))"
+    r"(?:retry[_-]?(?:after|delay|in)|estimated_time|quotaresetdelay|resets?[_-]?(?:in|after|at)|wait[_-]?(?=sec|ms))"
     rf"[_-]?(?P<unit>ms|millis|s|secs?|seconds)?[\"']?(?: ?[:=] ?|, | \{{\s{{0,8}}seconds: )[\"']?"
     rf"(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER}))"
 )
@@ -113,7 +114,7 @@ def _from_value(value: str, now: float | None) -> float | None:
 def _seconds(found: re.Match[str], now: float | None) -> float | None:
     if found["duration"]:
         return _duration(found["duration"])
-    return _until(_epoch(found["date"]), now) if found["date"] else _from_number(float(found["bare"]), now)
+    return _until(_epoch(found["date"]), now) if found["date"] else _from_number(_number(found["bare"]), now)
 
 
 def _from_number(number: float, now: float | None) -> float | None:
@@ -126,7 +127,11 @@ def _duration(text: str) -> float | None:
     if ":" in text:
         hours, minutes, seconds = map(int, text.split(":"))
         return _plausible(hours * 3600 + minutes * 60 + seconds)
-    return _plausible(sum(float(_COUNTS.get(n.strip(), n)) * _UNITS[unit] for n, unit in _PART.findall(text)))
+    return _plausible(sum(_number(n) * _UNITS[unit] for n, unit in _PART.findall(text)))
+
+
+def _number(written: str) -> float:
+    return _COUNTS.get(written.strip()) or float(written.replace(",", ""))
 
 
 def _epoch(date: str) -> float | None:

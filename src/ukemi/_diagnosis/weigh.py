@@ -20,7 +20,7 @@ _CONFIDENCE = {
     Weight.VAGUE_STATUS: 0.65,
     Weight.LOOSE: 0.55,
     Weight.CLASS: 0.8,
-    Weight.PLAIN: 0.8,
+    Weight.PLAIN: 0.75,
     Weight.STATUS: 0.8,
     Weight.NAMED_CLASS: 0.85,
     Weight.GENERAL: 0.85,
@@ -28,6 +28,7 @@ _CONFIDENCE = {
     Weight.DECISIVE: 0.92,
     Weight.REPORT: 0.92,
 }
+_CLOSE = Weight.SPECIFIC - Weight.STATUS
 _AS_A_CLASS = {
     Weight.HINT: Weight.HINT,
     Weight.LOOSE: Weight.VAGUE_STATUS,
@@ -73,20 +74,22 @@ def findings(text: str, reading: Reading, status: int | None, classes: list[str]
         found.append(Finding(cause, Weight.LOOSE if cause != meaning[0] else meaning[1], "status", str(status)))
     found += filter(None, (_class_finding(name, layer) for name in dict.fromkeys(classes)))
     found.sort(key=lambda finding: -finding.weight)
-    return [each._replace(cause=cause) if (cause := _IN_LAYER.get((layer, each.cause))) else each for each in found]
+    return [each._replace(cause=here) if (here := _IN_LAYER.get((layer, each.cause))) else each for each in found]
 
 
 def confidence(found: list[Finding]) -> float:
-    """That of the first finding: more if evidence of another sort agrees, less if its equal says otherwise."""
+    """That of the first finding: more if evidence of another sort agrees, less if a close rival says otherwise."""
     best = found[0]
     kind = FAMILIES[best.cause].kind
     agreed = {other.source for other in found if FAMILIES[other.cause].kind == kind}
-    rivals = [other for other in found if FAMILIES[other.cause].kind != kind]
+    rivals = [other for other in found if FAMILIES[other.cause].kind != kind and other.weight > Weight.HINT]
     value = _CONFIDENCE[best.weight]
     if len(agreed) > 1:
         value += (1 - value) * 0.45
-    if rivals and best.weight < Weight.DECISIVE and rivals[0].weight >= min(best.weight, Weight.STATUS):
-        value -= 0.15 if best.weight <= Weight.GENERAL or rivals[0].weight == best.weight else 0.05
+    if rivals and best.weight < Weight.REPORT and best.weight - rivals[0].weight <= _CLOSE:
+        value -= 0.18
+    elif rivals and best.weight <= Weight.GENERAL:
+        value -= 0.08
     return round(value, 2)
 
 

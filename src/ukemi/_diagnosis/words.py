@@ -42,7 +42,8 @@ _SAME_AS = {
     "expiry": "expired", "spent": "spend",
 }
 # fmt: on
-_KEPT_WHOLE = frozenset(("note", "loading", "thing", "nothing", "during", "starting", "retrying", "blocked", "rights"))
+# Their stems are other words: what is "blocked" is no "block".
+_KEPT_WHOLE = frozenset(("note", "loading", "nothing", "starting", "retrying", "blocked", "rights", "supported"))
 
 
 def tokens(text: str) -> list[str]:

@@ -61,7 +61,7 @@ RULES = (
          "api not used in project; service disabled; access not configured; saml enforcement;"
          "ip .. not_allowed|allowlist",
          "This service is not available in your country.",
-         unless="model .. not_found|not_exist; balance|credit|quota"),
+         unless="model .. not_found|not_exist; balance|credit|quota; temporarily unavailable"),
 
     Rule("auth", SPECIFIC,
          f"{BAD}|expired|revoked|missing|no|no_valid|without|unknown .. {_KEY}; {_KEY} .. {_DEAD}|{_UNSET};"

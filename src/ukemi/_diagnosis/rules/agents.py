@@ -24,12 +24,12 @@ RULES = (
          "token limit .. exceeded while generating",
          "The answer is incomplete because it ran into the max_tokens limit.",
          unless="context window|length; rate limit; per minute|day; tokens limit reached & too large;"
-                "tool .. allowed"),
+                "tool .. allowed; content|transfer length; chunked"),
     Rule("loop", SPECIFIC,
          "loop|repetition|cycle detected; detected .. loop|repetition; stuck in .. loop; agent .. stuck;"
          "infinite|doom loop; reusing same input;"
          "repeated|identical|same .. tool_call|action|calls & times|again|loop|consecutive|row;"
-         "consecutive .. errors|failures|mistakes; errors|failures in row; repeating .. same|itself",
+         "repeating .. same|itself",
          "A loop was detected: the agent keeps making one call.",
          unless="redirect; import|dependency cycle"),
     Rule("max_turns", SPECIFIC,
@@ -90,6 +90,10 @@ RULES = (
          f"no content .. {_OUTPUT}; {_OUTPUT} .. without .. content|text",
          "The model returned an empty response.",
          unless="must|cannot .. empty; non empty; invalid request; 400"),
+    Rule("empty_output", SPECIFIC,
+         "expecting value line 1 column 1; eof while parsing ... column 0; unexpected end json input",
+         "Expecting value: line 1 column 1 (char 0)", only="model",
+         unless="tool|function|arguments|schema|400"),
     Rule("invalid_output", GENERAL,
          "jsondecodeerror; expecting value|property|delimiter; unterminated string; unexpected token ... json;"
          f"{BAD} json; {CANNOT} parse|decode .. json|{_OUTPUT}; unexpected end json; json parse|decode error;"
@@ -99,6 +103,9 @@ RULES = (
     Rule("truncated_output", GENERAL,
          f"{_OUTPUT} .. truncated|cut_off; truncated {_OUTPUT}|json",
          "Output truncated."),
+    Rule("loop", PLAIN,
+         "consecutive .. errors|failures|mistakes; errors|failures in row",
+         "Stopped after 3 consecutive failures."),
     Rule("invalid_output", PLAIN,
          "tool .. exceeded max retries; output|tool retries exceeded; instructor retry",
          "Tool 'search' exceeded max retries count of 2"),

@@ -13,7 +13,7 @@ _GONE = "exhausted|depleted|too_low|insufficient|used_up|run_out|empty|exceeded|
 RULES = (
     Rule("rate_limited", DECISIVE,
          f"{OVER} ... {_SHORT}; {_SHORT} .. {OVER}",
-         "You went over: 30 requests per minute exceeded. This plan allows 900 per day.",
+         "This plan has a daily limit of 900, and you exceeded the one of 30 per minute.",
          unless=f"{OVER} ... {_LONG}; {_LONG} .. {OVER}; per day per; limit|value 0"),
     Rule("quota", DECISIVE,
          f"{_LONG} ... {_LIMIT}|{OVER}|credits; {_LIMIT}|{OVER}|too_many ... {_LONG}; tpd|rpd; quota & per day;"
@@ -28,12 +28,12 @@ RULES = (
          "insufficient .. quota; requires|need more credits; can only afford;"
          "payment required|overdue|failed|past_due; arrearage|arrears;"
          "overdue|unpaid .. payment|invoice|account|balance; extra usage; not credits; positive balance;"
-         "trial|subscription|plan .. expired|ended|lapsed|inactive; no active subscription|plan; recharge;"
-         "out searches; 余额不足|欠费|充值|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已; quota not enough;"
-         "good standing; credit|credits .. required|needed; purchase|buy .. credits|licenses & no|not|out",
+         "trial|subscription|plan .. expired|ended|lapsed|inactive; no active subscription|plan; out searches;"
+         "余额不足|欠费|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已; quota not enough; good standing;"
+         "credit|credits .. required|needed",
          "Your balance is too low to run this request.",
          unless="thinking|token|reasoning|retry|queue|time|turn|step|iteration|context budget; budget tokens;"
-                "card declined; load balancer; no budget .. thinking"),
+                "card declined; load balancer; no budget .. thinking; no credits charged|deducted|used|consumed"),
     Rule("rate_limited", DECISIVE,
          f"{_SHORT} & {_LIMIT}|{OVER}|too_many|max|429|limited; secondary rate limit; abuse detection;"
          f"concurrent|simultaneous|parallel .. {_LIMIT}|{OVER}; too_many|high .. concurrent|simultaneous",
@@ -47,7 +47,8 @@ RULES = (
          f"free|included|lifetime|total .. limit|usage|requests ... {OVER}; exhausted quota;"
          f"{OVER} .. hour|hourly .. limit|quota & resets|usage; service .. paused & limit",
          "You have reached the usage limit of your plan.",
-         unless=f"rate limit .. {OVER} & try again|retry in & second; resource exhausted .. check quota; disk quota"),
+         unless=f"rate limit .. {OVER} & try again|retry in & second; resource exhausted .. check quota; disk quota;"
+                "plan|tier|free|trial|subscription rate|concurrency limit"),
     Rule("rate_limited", SPECIFIC,
          "throttled|throttling; too many requests|calls & not|slow_down|wait|try|retry; slow down;"
          "throughput exceeded; too many tokens & wait|hold_off|429|throttlingexception|try_again_later;"
@@ -67,7 +68,7 @@ RULES = (
          "Rate limited."),
     Rule("quota", GENERAL,
          f"quota .. {OVER}; {OVER}|over .. quota; top up; add|buy|purchase .. credits|funds; add .. payment method;"
-         "额度|配额",
+         "额度|配额; recharge; 充值",
          "The project's quota was exceeded.",
          unless="disk quota; resource exhausted .. quota"),
     Rule("rate_limited", PLAIN,

@@ -1,7 +1,7 @@
 """Failures that pass: the network, overload, locks, and faults on the other side."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import CANNOT, DECISIVE, GENERAL, HINT, LOOSE, OVER, SPECIFIC
+from ukemi._diagnosis.rules.terms import CANNOT, DECISIVE, GENERAL, HINT, LOOSE, OVER, PLAIN, SPECIFIC
 
 _CUT = "closed|ended|terminated|interrupted|disconnected|aborted|reset|broken|cut|dropped|lost"
 
@@ -78,30 +78,35 @@ RULES = (
          "ssl|tls .. error|eof|handshake|alert; dial tcp; error sending request; not connected; proxy error;"
          "terminating connection; unreachable; dns; read|write error; communications link; closed resource;"
          "网络错误|连接失败|网络异常; eof; gnutls; close frame; offline; no internet; tunnel .. failed|error;"
-         "address .. unavailable; cannot assign requested address; bad connection; send|recv failure",
+         "address .. unavailable; cannot assign requested address; bad connection; send|recv failure;"
+         f"{CANNOT} read|send|write .. request|response & body|eof|socket; upstream .. {_CUT}; client closed request",
          "Server disconnected without sending a response.",
          unless="parsing|scanning|syntaxerror|eoferror"),
     Rule("overloaded", GENERAL,
          "service|server|backend|upstream|provider .. unavailable; 服务不可用",
          "Service Unavailable"),
     Rule("server_error", GENERAL,
-         "bad gateway; server error while processing; error .. on our side|end;"
-         "error occurred while processing request; transient|temporary .. error|failure|issue|problem;"
-         "unexpected error during processing; unexpected token <; hash sum mismatch; mirror sync; try request again;"
-         "can retry request; finish reason error; response failed; model error & 500; transient|intermittent;"
-         "retryable true; can .. retried; safe retry; unexpected internal",
+         "bad gateway; server error while processing; error .. on side|end; error occurred while processing request;"
+         "transient|temporary .. error|failure|issue|problem; unexpected error during processing; unexpected token <;"
+         "hash sum mismatch; mirror sync; try request again; can retry request; finish reason error; response failed;"
+         "model error & 500; transient|intermittent; retryable true; can .. retried; safe retry; unexpected internal",
          "Bad Gateway"),
+    Rule("overloaded", PLAIN,
+         "try|retry|again|back|resend .. later|shortly|moment|soon|few_minutes|few_seconds|little_while; temporarily",
+         "Not now: come back in a few minutes."),
     Rule("server_error", LOOSE,
          "internal .. error|failure; server|backend|upstream|service .. error|failure; provider returned error;"
          "server encountered|error; error occurred .. streaming|generation|inference;"
          "内部错误|服务异常|服务器错误|系统错误; something went wrong; if .. persists; outage|incident;"
-         "cluster|service|server|site .. down; too much .. load|traffic",
+         "cluster|service|server|site .. down; too much .. load|traffic;"
+         f"{CANNOT} process|complete|handle|serve .. request & try_again|retry|later|time; upstream .. failed;"
+         "system error; unexpected .. status|state & server|upstream",
          "An internal error has occurred.",
          unless="400|422"),
     Rule("overloaded", LOOSE,
-         "status|code .. unavailable; busy; not ready; try|retry .. later|shortly|moment|soon; temporarily; 稍后;"
-         "wait .. moment|minute|seconds|before|while|bit; resubmit; at moment; right now",
-         "Come back and try again later.",
+         "status|code .. unavailable; busy; not ready; 稍后; wait .. moment|minute|seconds|before|while|bit;"
+         "resubmit; at moment; right now",
+         "The index is not ready.",
          unless="400|422"),
     Rule("server_error", HINT,
          "try again; unavailable; retry request; something went wrong; unexpected|unknown error; aborted|terminated",

@@ -27,6 +27,7 @@ _SETTING = (
     "temperature|top_p|top_k|penalty|logprobs|logit_bias|seed|stop|reasoning_effort|stream_options|max_tokens|verbosity"
     "|parallel_tool_calls|budget_tokens|thinking_budget|thinking_level|service_tier|tool_choice|cache_control|beta"
 )
+_STORED = "file|item|response|thread|assistant|batch|vector_store|cached_content|image|prompt|id|directory"
 _LACKS = "unsupported|not_enabled|not_implemented|only_supported|not_compatible|incompatible|not_work"
 _RETIRED = (
     "deprecated|decommissioned|retired|discontinued|sunset|end_life|legacy|no_longer_available|no_longer_supported"
@@ -78,7 +79,7 @@ RULES = (
          "not support thinking; response format ... unavailable|unsupported & json_schema|json_object;"
          "missing .. required .. image input; not accessible via .. endpoint; unsupported api model;"
          f"not .. capable|able .. {_FEATURE}; model cannot take|handle|process|accept|use|read .. {_FEATURE}",
-         "This model does not support image input.", only="model",
+         "This model does not support images.", only="model",
          unless=f"unsupported value; {_SETTING} .. {_LACKS}; support .. {_SETTING}; not found api version;"
                 "unsupported image|file|mime|media; schema .. keyword|property"),
     Rule("model_unavailable", SPECIFIC,
@@ -107,21 +108,25 @@ RULES = (
          "invalid .. id & expected|must|only|characters; cannot use|specify|set both",
          "Unrecognized request argument supplied: verbosity", only="model",
          unless="typeerror|valueerror & got"),
+    Rule("not_found", PLAIN,
+         f"{_STORED} ... {ABSENT}; no such {_STORED}; cannot find .. {_STORED}",
+         "The file file-17 was not found.", only="model",
+         unless="server error"),
     Rule("model_unavailable", PLAIN,
          ABSENT,
          "Resource not found", only="model",
-         unless="file|item|response|thread|assistant|batch|vector|cache|cached|image|prompt|tool|id|key|directory"),
+         unless="server error"),
     Rule("model_unavailable", PLAIN,
          f"{CANNOT} load|loading model",
          "Failed to load model.", only="model"),
     Rule("bad_parameter", LOOSE,
          f"{BAD} request|value|type|input|format|{PARAMETER}; must; validation error|failed|exception; unprocessable;"
-         "expected .. got|received|found; out range; not allowed; unsupported; may only; can only",
+         "expected .. got|received|found; out range; not allowed; unsupported; may only; can only; not support",
          "size must be even",
          unless="if .. persists"),
     Rule("unsupported_feature", GENERAL,
          "not implemented; notimplementederror; operation|feature|capability .. unsupported;"
-         "unsupported operation|feature; model .. not support; server|client not support",
+         "unsupported operation|feature; model .. not_support|unsupported; server|client not support",
          "That operation is not supported by this backend."),
     Rule("bad_parameter", HINT,
          "required; invalid",

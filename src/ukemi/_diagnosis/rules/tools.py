@@ -18,7 +18,7 @@ RULES = (
          "before initialization .. complete; sandbox .. not_found|not_running; target ... browser closed;"
          "cursor .. not_found|expired; no such window; no conversation|session found",
          "Bad Request: No valid session ID provided",
-         unless="log|sign in; token|credentials|sso; limit; client session; crashed"),
+         unless="log|sign in; token|credentials|sso; limit; client session; crashed; http 2; goaway; stream"),
     Rule("bad_arguments", DECISIVE,
          "intercepts pointer events; click intercepted; strict mode violation;"
          "element not .. visible|interactable|enabled; element not .. input|editable|select; outside viewport;"
@@ -62,7 +62,7 @@ RULES = (
     Rule("not_found", PLAIN,
          f"{ABSENT}; no such; enoent; {CANNOT} find|locate; unknown column|table|database|channel|user|id|field;"
          "undefined table|column; cannot resolve .. repository|user|node; invalid object|column name; 不存在|未找到",
-         "Order 1042 does not exist.",
+         "Order 1042 does not exist.", only=_ELSEWHERE,
          unless="no such host; server error; 5 server; host not found; remote name"),
     Rule("conflict", LOOSE,
          "conflict; already; integrity error; constraint",
@@ -71,7 +71,7 @@ RULES = (
          "invalid|incorrect|bad|malformed|illegal; usage; too long|short; cannot empty",
          "Invalid postcode.", only=_ELSEWHERE),
     Rule("bad_arguments", HINT,
-         "cannot; can only; not; no; missing; unknown; fatal; too many|few",
+         "cannot; can only; missing; unknown; fatal; too many|few",
          "Shipped orders cannot be edited.", only="tool command",
          unless="try again; retry"),
 )

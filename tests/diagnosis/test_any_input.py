@@ -1,0 +1,141 @@
+"""Logs as they are really saved, and input that is no failure at all."""
+
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ukemi._diagnosis import engine
+from ukemi._diagnosis.catalogue import CODES
+from ukemi._diagnosis.engine import LAYERS, diagnose
+from ukemi._diagnosis.rules import RULES
+from ukemi._diagnosis.text import WHOLE, digest
+
+LOGS = [
+    "   Compiling shop v0.1.0\nerror[E0425]: cannot find value `timeout` in this scope\n --> src/main.rs:2:5\n",
+    "=== FAILURES ===\nE   assert 429 == 200\nFAILED tests/test_a.py::test_rate_limit - assert 429 == 200\n",
+    "npm error code E429\nnpm error 429 Too Many Requests: try again in 30s\n",
+    'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    import yaml # café\n'
+    "ModuleNotFoundError: No module named 'yaml'\n",
+    "The model is overloaded",
+]
+
+
+def before_each_line(prefix):
+    return lambda log: "".join(prefix + line for line in log.splitlines(keepends=True))
+
+
+SAVED_AS = {
+    "colours": lambda log: "\n".join(f"\x1b[1;31m{line[:4]}\x1b[0m{line[4:]}\x1b[K" for line in log.split("\n")),
+    "crlf": lambda log: log.replace("\n", "\r\n"),
+    "cr": lambda log: log.replace("\n", "\r"),
+    "iso times": before_each_line("2025-03-01T10:04:29.5031234Z "),
+    "bracketed times": before_each_line("[10:04:29] "),
+    "logging times": before_each_line("2025-03-01 10:04:29,503 "),
+    "syslog times": before_each_line("Mar  1 10:04:29 "),
+    "docker build": before_each_line("#8 12.503 "),
+    "invalid bytes": lambda log: b"\x80" + log.encode().replace(b"\n", b"\xff\xc3\n"),
+    **{
+        encoding: lambda log, encoding=encoding: log.encode(encoding)
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    },
+    "all at once": lambda log: (
+        before_each_line("\x1b[2m[10:04:29]\x1b[0m ")(log).replace("\n", "\r\n").encode("utf-16")
+    ),
+}
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+def test_a_log_reads_the_same_however_it_was_saved(saved_as):
+    for log in LOGS:
+        assert diagnose(log).kind != "unknown"
+        assert diagnose(SAVED_AS[saved_as](log)) == diagnose(log)
+
+
+FILLER = "step finished, nothing to report here\n"
+
+
+@pytest.mark.parametrize("lines_before", [0, 130, 20_000, 39_900, 40_000])
+def test_the_failure_is_found_anywhere_in_a_long_log(lines_before):
+    log = FILLER * lines_before + "fatal: write error: No space left on device\n" + FILLER * (40_000 - lines_before)
+    assert diagnose(log).cause == diagnose(log.encode("utf-16")).cause == "disk_full"
+
+
+@pytest.mark.parametrize("line", [FILLER, "error: this one failed too\n", "no line end "])
+def test_memory_does_not_grow_with_the_log(line):
+    def peak(chunks):
+        tracemalloc.start()
+        try:
+            assert len(digest(line * 1000 for _ in range(chunks))) < 3 * WHOLE
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(50) < 1.5 * peak(5)
+
+
+class Hostile(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+    __repr__ = __str__
+
+    def __getattr__(self, name):
+        raise RuntimeError
+
+
+def chained(errors):
+    for outer, inner in zip(errors, errors[1:] + errors[:1], strict=True):
+        outer.__cause__ = outer.__context__ = inner
+    return errors[0]
+
+
+def with_attributes(attributes):
+    error = Exception()
+    vars(error).update(attributes)
+    return error
+
+
+PIECES = [rule.example for rule in RULES] + [*"\"'{}[]\\\n:<>\x00\x1b\ud800", "\\u", "429", "9" * 30, "retry in ", "٣s"]
+TEXT = st.text() | st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+NAMES = st.sampled_from(
+    ["text", "status", "headers", "body", "exception", "layer", "code", "response", "retry-after", "date", "returncode"]
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXT | st.binary() | st.builds(Hostile),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES | st.integers(), inner, max_size=4),
+    max_leaves=8,
+)
+ERRORS = st.builds(OSError, VALUES, VALUES) | st.dictionaries(NAMES, VALUES, max_size=3).map(with_attributes)
+GROUPS = st.lists(ERRORS, min_size=1, max_size=3)
+
+
+@settings(max_examples=300)
+@given(
+    VALUES | GROUPS.map(chained) | GROUPS.map(lambda members: ExceptionGroup("some", members)),
+    st.sampled_from([None, *LAYERS]),
+)
+def test_anything_gets_a_diagnosis(failure, layer):
+    found = diagnose(failure, layer=layer, now=1.7e9)
+    assert found.error_code in CODES
+    assert 0 <= found.confidence <= 1
+    assert 0 < len(found.root_cause) < 1000
+    assert "could not be read" not in found.root_cause  # the last resort was not needed
+    json.dumps(found.to_dict(), allow_nan=False, ensure_ascii=False).encode()
+
+
+def test_even_a_fault_in_the_engine_does_not_raise(monkeypatch):
+    monkeypatch.setattr(engine, "findings", None)
+    assert diagnose("rate limited").kind == "unknown"
+
+
+def test_a_structure_that_holds_itself_or_nests_too_deeply():
+    endless = {"message": "rate limited"}
+    endless["self"] = endless
+    deep = []
+    for _ in range(100_000):
+        deep = [deep]
+    assert diagnose(endless).cause == "rate_limited"
+    assert diagnose(deep).kind == "unknown"

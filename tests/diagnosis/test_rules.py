@@ -1,0 +1,168 @@
+"""The rules, and how their evidence is weighed."""
+
+import json
+
+import pytest
+
+from ukemi._diagnosis.catalogue import CODES, code_for, known, known_cause
+from ukemi._diagnosis.engine import LAYERS, diagnose
+from ukemi._diagnosis.evidence import Evidence
+from ukemi._diagnosis.families import FAMILIES
+from ukemi._diagnosis.phrases import Passage, Phrase
+from ukemi._diagnosis.reading import Reading
+from ukemi._diagnosis.reports import LAYOUTS
+from ukemi._diagnosis.rules import RULES
+from ukemi._diagnosis.words import words_in
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: f"{rule.cause}: {rule.example[:40]}")
+def test_each_rule_explains_its_example(rule):
+    passage = Reading(rule.example).passage
+    assert any(Phrase(phrase).find(passage) for phrase in rule.phrases.split(";"))
+    found = diagnose(rule.example, layer=(rule.only or "model").split()[0])
+    assert found.cause == rule.cause
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: layout.example[:40])
+def test_each_layout_explains_its_example(layout):
+    assert layout.pattern.search(layout.example)
+    assert diagnose(layout.example, layer="command").cause == layout.cause
+
+
+def test_no_phrase_holds_a_word_that_is_never_read():
+    """Such a phrase shrinks, as "being loaded" does to "load", and matches far more than was meant."""
+    written = {word for rule in RULES for word in f"{rule.phrases} {rule.unless}".replace("_", " ").split()}
+    words = {word for choices in written for word in choices.replace(";", "|").split("|") if word.isalpha()}
+    assert not {word for word in words if not words_in(word)}
+
+
+@pytest.mark.parametrize(
+    ("phrase", "text", "holds"),
+    [
+        ("rate limit", "You were RateLimited", True),
+        ("rate limit", "RATE_LIMIT_HIT", True),
+        ("rate limit", "a flat rate. Limits apply", False),
+        ("model not found", "The model was not found", True),
+        ("not supported", "it is unsupported", True),
+        ("key .. expired", "the key of team seven expired", True),
+        ("key .. expired", "the key of team seven in region nine expired", False),
+        ("key ... expired", "the key of team seven in region nine expired", True),
+        ("code #", "code 17", True),
+        ("code #", "code red", False),
+        ("disk|free_space gone & write", "write failed: free space gone", True),
+        ("disk|free_space gone & write", "free space gone", False),
+        ("not access", "you do not have access", True),
+        ("not access", "cannot access the host", False),
+    ],
+)
+def test_the_phrase_language(phrase, text, holds):
+    assert bool(Phrase(phrase).find(Passage(words_in(text)))) is holds
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "cause"),
+    [
+        # What is limited, and over what period.
+        (429, "", "rate_limited"),
+        (429, "Quota used: 60 searches per minute is the limit.", "rate_limited"),
+        (429, "Rate limit hit: 500 requests per day. Try again in 40s.", "quota"),
+        (429, '{"error": {"type": "insufficient_quota", "message": "No."}}', "quota"),
+        (429, "Quota exceeded for images, limit: 0. Retry in 9s.", "quota"),
+        (429, "Your quota will reset after 20s.", "rate_limited"),
+        (429, "Rate limited. Try again in 5 hours.", "quota"),
+        (429, "Tokens per minute: Limit 6000, Used 0, Requested 7500.", "request_too_large"),
+        (429, "Tokens per minute: Limit 6000, Used 5000, Requested 1500.", "rate_limited"),
+        (400, "The credit balance of this team is too low.", "quota"),
+        (403, "Forbidden: the API rate limit was exceeded.", "rate_limited"),
+        # A wrapper takes the cause of what it wraps.
+        (500, "proxy.APIConnectionError: certificate verify failed", "config"),
+        (502, 'Upstream said: {"error": {"code": 400, "message": "Bad value for n"}}', "bad_parameter"),
+        (200, '{"error": {"code": 503, "message": "No."}}', "overloaded"),
+        (None, "Max retries exceeded (Caused by ConnectionRefusedError(111))", "connection"),
+        (None, "Could not validate the API key: the database timed out", "timeout"),
+        (503, json.dumps({"error": json.dumps({"error": {"code": "context_length_exceeded"}})}), "context_overflow"),
+        # A status with one meaning holds against a passing remark.
+        (401, "User not found", "auth"),
+        (504, "There may be too much traffic, or a configuration error.", "timeout"),
+        # Advice and denials are not the cause.
+        (None, "Connection closed. Make sure that you do not lack the permission to read it.", "connection"),
+        (429, "Rate limit reached. Add credits to raise your daily limit.", "rate_limited"),
+        (429, "The server is limiting requests (not your usage limit).", "rate_limited"),
+    ],
+)
+def test_evidence_is_weighed(status, text, cause):
+    assert diagnose(Evidence(status=status, text=text), layer="model").cause == cause
+
+
+LOUD = "the daily quota was exceeded, so the content filter timed out"
+
+
+@pytest.mark.parametrize(
+    ("layer", "text", "cause"),
+    [
+        ("model", json.dumps({"code": "tool_use_failed", "failed_generation": f'say("{LOUD}")'}), "invalid_output"),
+        ("model", json.dumps({"status": 500, "prompt": LOUD}), "server_error"),
+        ("model", json.dumps({"status": 500, "messages": [{"role": "user", "content": LOUD}]}), "server_error"),
+        ("model", '{"status": 500, "content_filter_results": {}, "refusal": null, "timeout": 5}', "server_error"),
+        ("agent", f"Could not parse LLM output: `{LOUD}`", "invalid_output"),
+        ("tool", f"Input should be a valid integer [input_value='{LOUD}', input_type=str]", "bad_arguments"),
+        ("tool", f"no such table: notes\n[SQL: SELECT '{LOUD}']", "not_found"),
+        ("tool", 'column "rate_limit" does not exist', "not_found"),
+        ("tool", "No such file: /srv/quota/exceeded/timeout.log", "not_found"),
+        ("tool", "404 for https://api.test/rate-limit/exceeded", "not_found"),
+        ("tool", "idle_timeout must be positive", "bad_arguments"),
+        ("agent", "KeyError: 'overloaded'", "bug"),
+        ("agent", f'Traceback:\n  File "a.py", line 2, in f\n    check("{LOUD}")\nValueError: boom', "unknown"),
+        ("command", f"FAILED tests/test_a.py::test_timeout - AssertionError: {LOUD}", "test_failed"),
+        ("command", f'error[E0308]: mismatched types\n --> a.rs:2:5\n2 |     "{LOUD}"', "code_error"),
+        ("command", "tests/test_a.py::test_rate_limit PASSED\nmake: *** [all] Error 1", "unknown"),
+    ],
+)
+def test_quoted_words_are_not_evidence(layer, text, cause):
+    assert diagnose(text, layer=layer).cause == cause
+
+
+def test_confidence_follows_the_evidence():
+    none, hint, status, both = (
+        diagnose(failure).confidence
+        for failure in ("boom", "Something went wrong", {"status": 429}, {"status": 429, "text": "Rate limited"})
+    )
+    assert none == 0 < hint < 0.6 < status < both < 1
+
+
+def test_the_root_cause_quotes_the_innermost_message_and_the_evidence_is_named():
+    inner = json.dumps({"error": {"message": "Team 7 has no credits left.", "code": None}})
+    found = diagnose({"status": 500, "body": {"message": "Provider returned error", "raw": inner}}, layer="model")
+    assert found.root_cause == "The credit or a long-term allowance is used up: Team 7 has no credits left."
+    assert found.evidence == 'the wording "no credits"'
+
+
+@pytest.mark.parametrize(
+    ("failure", "layer", "code"),
+    [
+        ("Rate limited", "model", "MODEL.PROVIDER.RATE_LIMITED"),
+        ("Rate limited", "tool", "TOOL.EXECUTION.RATE_LIMITED"),
+        ("Rate limited", "command", "COMMAND.NETWORK.RATE_LIMITED"),
+        ("This model is rate limited", None, "MODEL.PROVIDER.RATE_LIMITED"),
+        ("npm ERR! code ECONNRESET", None, "COMMAND.NETWORK.UNAVAILABLE"),
+        ("a.c:2:1: error: expected ';' before '}' token", None, "COMMAND.BUILD.SYNTAX_ERROR"),
+        ("a.c:9:1: fatal error: cannot write: No space left on device", None, "COMMAND.PROCESS.RESOURCE_EXHAUSTED"),
+        ("'city' is a required property", "tool", "TOOL.INVOCATION.MISSING_REQUIRED"),
+        ("boom", None, "AGENT.PROCESS.UNKNOWN"),
+    ],
+)
+def test_the_code_belongs_to_the_layer(failure, layer, code):
+    assert diagnose(failure, layer=layer).error_code == code
+
+
+def test_every_cause_has_a_code_in_every_layer():
+    for layer in LAYERS:
+        for cause in FAMILIES.keys() - {"custom"}:
+            assert cause in code_for(layer, cause).causes
+            assert known_cause(layer, cause, "It failed.").kind == FAMILIES[cause].kind
+
+
+def test_one_code_may_come_with_another_kind():
+    found = known("TOOL.EXECUTION.DEPENDENCY_FAILED", "The key is sk-abcdef123456.", kind="blocking")
+    assert (CODES[found.error_code].kind, found.kind, found.suggested_fixes) == ("transient", "blocking", ["escalate"])
+    assert found.root_cause == "The key is [redacted]."
