@@ -16,6 +16,7 @@ from ukemi._observe.counts import healthy
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
 
+    from ukemi._calls.run import Run
     from ukemi._cascade.policy import Policy
     from ukemi._cascade.report import Report, ReportEntry
     from ukemi._cascade.steps import Steps
@@ -63,6 +64,7 @@ class Bounds:
     budgets: tuple[Budget, ...] = ()
     task: TaskHandle | None = None
     policy: Policy | None = None  # a task's, which stands in for the workspace's
+    chain: Run | None = None  # among a framework's models, one of which is making this call
 
     def __init__(self, workspace: str) -> None:
         self.workspace = workspace
@@ -105,6 +107,7 @@ class Setback(NamedTuple):
     report: Report | None = None
     sent: bool = True  # False if breakers or a limit refused it before anything ran
     at: float = 0.0  # on `perf_counter`
+    unsafe: str | None = None  # why it may not be sent anywhere again
 
 
 OUTERMOST = Bounds("default")
@@ -118,7 +121,7 @@ class Frame:
     hint: str | None = None
     idempotency_key: str | None = None
     report: Report | None = None  # only a scope has one
-    is_attempt = True  # False for a scope, or a task's step
+    is_attempt = True  # False for a scope, a task's step, or a framework's request
     on_unsafe: Callable[[str], None] | None = None  # a task's, which must remember such a tool across a crash
     contains_effects = False  # whatever runs inside is declared repeatable, or is replayed
     is_conversation = False  # owns the loop guard's memory

@@ -58,9 +58,12 @@ class Run:
 
     @property
     def attempts_left(self) -> int:
-        return max(self.policy.total_attempts - self.number, 0)
+        total, chain = self.policy.total_attempts, self.bounds.chain
+        return max((total if chain is None else min(total, chain.attempts_left + 1)) - self.number, 0)
 
     def usable_lanes_remain(self) -> bool:
+        if self.bounds.chain is not None and self.bounds.chain.usable_lanes_remain():
+            return True
         now = _clock.active.now()
         later = self.work.lanes[self.target + 1 :]
         return any(lane.breaker is None or lane.breaker.denial(now, self.policy) is None for lane in later)
@@ -156,20 +159,23 @@ class Run:
             self._enter(result="succeeded", hint=self._hint_given())
         seconds = _clock.active.now() - self._first_failure_at
         step = self._last_decision
-        self.emit("recovery_succeeded", f"recovered by {step.remedy}", tier=step.tier, seconds=seconds)
+        times = {"seconds": seconds, "attempt_s": perf_counter() - self.frame.began}
+        self.emit("recovery_succeeded", f"recovered by {step.remedy}", tier=step.tier, **times)
 
     def record_giving_up(self, failure: Failure, reason: str, spent: frozenset[str]) -> None:
         """Mark the enclosing attempts and the exception, so that no outer layer spends the same budget again."""
         found = failure.found
         self.report.outcome, self.report.diagnosis = "escalated", found
         sent = any(each.sent for each in self.failures)
-        self.setback = Setback(found, failure.error, self.work.layer, spent, self.report, sent, perf_counter())
+        self.setback = Setback(
+            found, failure.error, self.work.layer, spent, self.report, sent, perf_counter(), failure.unsafe
+        )
         if failure.error is not None:
             self.attach(failure.error)
         if self.parent is not None:
             self.parent.mark_setback(self.setback)
             self.progress()
-        details = {"action": found.action, "reason": _clean(reason), "nested": self._is_nested()}
+        details = {"action": found.action, "reason": _clean(reason), "nested": self._is_nested(), "sent": sent}
         if self.work.escalates:
             self.emit("escalated", f"{found.root_cause} Giving up: {reason}.", tier=4, code=found.error_code, **details)
 
@@ -236,7 +242,7 @@ class Run:
         return _clean(hint) if hint else None
 
     def _is_nested(self) -> bool:
-        return self.parent is not None and any(frame.report is None for frame in self.parent.outward())
+        return self.parent is not None and any(frame.is_attempt for frame in self.parent.outward())
 
 
 def _unquoted(failure: Failure) -> Diagnosis:

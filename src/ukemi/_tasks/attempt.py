@@ -31,6 +31,7 @@ from ukemi._tasks.definition import Definition
 from ukemi._tasks.ending import Claim, Ending, Question
 from ukemi._tasks.handle import Handle, Pulse, Rejected, enclosing_step
 from ukemi._tasks.inside import LONGEST_QUESTION, MOST_OPTIONS
+from ukemi._tasks.interrupts import noting_interrupts, unfinished
 from ukemi._tasks.tokens import BatchBudget
 from ukemi._tasks.values import BadArguments
 from ukemi._tasks.verdict import REJECTED
@@ -71,7 +72,8 @@ class Attempt:
         frame, place = running.set(root), enclosing_step.set("")
         self._handle.progress()
         try:
-            ending = self._returned((yield from recovering(body)), root)
+            with noting_interrupts() as interrupted:
+                ending = self._returned((yield from recovering(body)), root, interrupted)
         except Exception as error:
             self.error = error
             ending = _signalled(error) if body.ending is None else body.ending
@@ -105,8 +107,10 @@ class Attempt:
         budgets = (*around.budgets, self._budget) if self._budget else around.budgets
         return around.but(workspace=self._task.workspace, task=self._handle, policy=self._claim.policy, budgets=budgets)
 
-    def _returned(self, value: Any, root: Frame) -> Ending:
+    def _returned(self, value: Any, root: Frame, interrupted: set[object]) -> Ending:
         """A function that returns has not succeeded for that alone."""
+        if why := unfinished(value, interrupted):
+            return Ending(error=known("AGENT.DECLARED.NEEDS_DECISION", why))
         swallowed = root.last_model_setback
         if swallowed and self._definition.recipe.check is None and not isinstance(value, Partial):
             self.error = swallowed.error

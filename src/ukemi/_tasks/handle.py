@@ -27,6 +27,7 @@ from ukemi._journal.tables.tasks import tasks
 from ukemi._reviews.review import APPROVE, REJECT
 from ukemi._tasks.changes import subject, write_memos
 from ukemi._tasks.ending import Abandoned, Claim, Memos, Question
+from ukemi._tasks.interrupts import graph_node
 from ukemi._tasks.record import SHORT_ID
 from ukemi._tasks.watch import running_loop
 from ukemi.errors import EscalateError, FatalError
@@ -121,7 +122,7 @@ class Handle:
 
     def place_of(self, kind: str, name: str) -> str:
         """A key that the same step or question has again on the next attempt, and that a loop's next turn has not."""
-        path = _digest(canonical([enclosing_step.get(), kind, name]))
+        path = _digest(canonical([enclosing_step.get() + graph_node(), kind, name]))
         with self._lock:
             uses = self._uses.setdefault(path, Counter())
             for frame in [frame for frame in uses if frame and any(each.repeated for each in frame.outward())]:
