@@ -42,10 +42,10 @@ PLANS = st.tuples(
     st.sampled_from(["return", "return", "partial", *FAILURES]),
 )
 
+reached = Counter()
+
 
 class Tasks(RuleBasedStateMachine):
-    reached = Counter()
-
     @initialize(non_recoverable=st.sampled_from(["review", "fail"]))
     def begin(self, non_recoverable):
         self.stack = contextlib.ExitStack()
@@ -121,7 +121,7 @@ class Tasks(RuleBasedStateMachine):
             if ending := ending or self.run(claim, plan):
                 advancing._commit(self.journal, claim, ending)
             assert not is_shut_out or self.snapshot() == before
-            self.reached["shut out"] += is_shut_out
+            reached["shut out"] += is_shut_out
 
     @rule(seconds=st.sampled_from([LEASE_S + 1, 301]))
     def time_passes(self, seconds):
@@ -154,7 +154,7 @@ class Tasks(RuleBasedStateMachine):
         assert {task.review_id for task in tasks} - {None} == {review.id for review in reviews}
         assert all(review.waiting == 1 for review in reviews if review.escalation.kind != "failure")
         for n, task in enumerate(tasks):
-            self.reached[task.state] += 1
+            reached[task.state] += 1
             assert (task.review_id is not None) == (task.state in IN_REVIEW)
             assert (task.due_at is not None) == (task.state in ACTIVE)
             assert self.paid[n] <= 1 and self.shipped[n] <= min(self.grants[task.id], 1)
@@ -173,7 +173,7 @@ class Tasks(RuleBasedStateMachine):
 
 def test_any_order_of_attempts_crashes_and_decisions_keeps_to_the_table():
     run_state_machine_as_test(Tasks, settings=settings(max_examples=25, stateful_step_count=40))
-    assert set(+Tasks.reached) == {*BY_A_PERSON, "shut out"}
+    assert set(+reached) == {*BY_A_PERSON, "shut out"}
 
 
 def test_the_table_is_the_one_written_here():

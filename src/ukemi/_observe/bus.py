@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ Listener = Callable[[Event], object]
 
 _log = logging.getLogger("ukemi")
 # The step that follows a failure repeats its cause, so the failure itself need not be a warning.
-_QUIET = {"error_occurred", "recovery_succeeded", "breaker_closed"}
+_QUIET = {"error_occurred", "recovery_succeeded", "breaker_closed", "review_joined"}
 
 listeners: tuple[Listener, ...] = ()  # the user's, from `configure`
 sinks: list[Listener] = []  # ukemi's own, such as metrics
@@ -34,26 +35,29 @@ def journal_location() -> str | None:
 
 
 def start() -> None:
-    """Have healthy calls counted in the journal, if there is one."""
+    """Have healthy calls counted in the journal, and its notifications sent, if there is one."""
     if journal_location() is not None:
         _safely(_start_recorder)
 
 
 def emit(event: Event) -> None:
     _safely(_write_log, event)
-    for listener in (*listeners, *sinks, _record):
+    for listener in (*listeners, *sinks, _record, _trace):
         _safely(listener, event)
 
 
 def _write_log(event: Event) -> None:
-    level = logging.INFO if event.name in _QUIET or event.data.get("learnt") else logging.WARNING
+    # Each task of a batch meets the same bench, and their one review has said so.
+    is_old_news = event.data.get("learnt") or (event.task_id and event.data.get("sent") is False)
+    level = logging.INFO if event.name in _QUIET or is_old_news else logging.WARNING
     _log.log(level, "ukemi: %s", " ".join(event.message.split()), extra={"ukemi_event": event})
 
 
 def _start_recorder() -> None:
-    from ukemi._observe import recorder
+    from ukemi._observe import housekeeping, recorder
 
     recorder.start()
+    housekeeping.start()
 
 
 def _record(event: Event) -> None:
@@ -61,6 +65,13 @@ def _record(event: Event) -> None:
         from ukemi._observe import recorder
 
         recorder.record(event)
+
+
+def _trace(event: Event) -> None:
+    if "opentelemetry.trace" in sys.modules:
+        from ukemi._observe import spans
+
+        spans.record(event)
 
 
 def _safely(function: Callable[..., object], *arguments: object) -> None:

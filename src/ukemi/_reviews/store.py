@@ -11,15 +11,15 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from ukemi._journal.codec import canonical
-from ukemi._journal.columns import NOW
+from ukemi._journal.columns import NOW, upsert
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.reviews import OPEN, reviews
 from ukemi._journal.tables.tasks import tasks
+from ukemi._observe.outbox import tell_review
 from ukemi._reviews.assignment import assign_new
 from ukemi._reviews.review import Escalation, Review
 from ukemi.errors import AgentTickError
 
-SUBJECT = "reviews"  # a transaction that may open one names this, or runs alone
 SHORTEST_ID = 4
 
 _WAITING = select(func.count()).where(tasks.c.review_id == reviews.c.id).scalar_subquery()
@@ -41,8 +41,11 @@ def open_review(
     review_id = os.urandom(6).hex()
     values = {"id": review_id, "workspace": workspace, "kind": escalation.kind, "shared_cause": cause}
     values |= {"task_id": task_id, "effect_id": escalation.subject if escalation.kind == "effect" else None}
-    connection.execute(reviews.insert().values(opened_at=NOW), values | {"escalation": asdict(escalation)})
+    insert = upsert(connection, reviews).values(opened_at=NOW).on_conflict_do_nothing().returning(reviews.c.id)
+    if connection.scalar(insert, values | {"escalation": asdict(escalation)}) is None:  # another has just opened it
+        return open_review(connection, workspace, task_id, escalation, shared_cause=shared_cause)
     assign_new(connection, workspace, review_id)
+    tell_review(connection, workspace, review_id)
     return review_id, True
 
 

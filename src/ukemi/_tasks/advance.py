@@ -10,7 +10,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
-from ukemi._calls import policies
+from ukemi._calls import follower, policies
 from ukemi._calls.drivers import drive
 from ukemi._cascade.policy import Policy
 from ukemi._cascade.steps import Call, Steps, Store
@@ -18,16 +18,16 @@ from ukemi._diagnosis.catalogue import known
 from ukemi._effects.ledger import storing
 from ukemi._journal import processes
 from ukemi._journal.database import Journal
-from ukemi._reviews import store as reviews
 from ukemi._reviews.review import APPROVE
 from ukemi._tasks import watch
-from ukemi._tasks.changes import changing, subject
+from ukemi._tasks.changes import Changes
 from ukemi._tasks.conclusion import conclude
 from ukemi._tasks.definition import Definition, definitions
 from ukemi._tasks.ending import Abandoned, Claim, Ending, Memos
 from ukemi._tasks.handle import APPROVAL, is_unmade
 from ukemi._tasks.record import TaskRecord, read_memos, read_task
 from ukemi._tasks.states import RUNNING
+from ukemi._tasks.together import change_task
 from ukemi._tasks.tokens import tokens_left
 from ukemi._tasks.watch import Watch
 
@@ -80,53 +80,52 @@ def say_missing(name: str) -> None:
 
 
 def _claim(journal: Journal, task_id: str, given: Definition | None) -> Claim | float | None:
-    with journal.read() as connection:
-        task = read_task(connection, task_id)
-    if task is None or task.delay is None:
-        return None
-    if (definition := given or definitions.get(task.name)) is None:
-        say_missing(task.name)
-        return max(task.delay, NO_FUNCTION_S)
-    policy = policies.for_task(task.workspace, task.type, definition.recipe.policy)
-    if task.state == RUNNING:
-        return _take_over(journal, task, policy) if is_lost(journal, task) else LOOK_AGAIN_S
-    if task.delay:
-        return task.delay
-    with changing(journal, subject(task_id), *([reviews.SUBJECT] if task.batch_id else []), durable=False) as changes:
-        seen, task = task, read_task(changes.connection, task_id, lock=True)
-        if task is None or task.fence != seen.fence:
-            return 0.0
-        left = tokens_left(changes.connection, task.batch_id) if task.batch_id else None
-        is_parked = left is not None and left <= 0
-        started = {"process": journal.process, "attempts": task.attempts + (not is_parked), "unsafe": None}
-        changes.move([task], "start", started | {"resumed": False}, delay=watch.LEASE_S)
-        if is_parked:
-            found = known("AGENT.LIMIT.TOKENS", "The batch's token limit was used up before this task could start.")
-            return conclude(changes, task, policy, Ending(error=found), None)
-        memos = read_memos(changes.connection, task_id) if seen.attempts else {}
-    return Claim(task, policy, memos, _hint(task, memos), seen.resumed, left)
+    follower.start()  # the first time, it waits for the saved policies, which no transaction should
+
+    def claim(changes: Changes) -> Claim | float | None:
+        task = read_task(changes.connection, task_id, lock=True)
+        if task is None or task.delay is None:
+            return None
+        if (definition := given or definitions.get(task.name)) is None:
+            say_missing(task.name)
+            return max(task.delay, NO_FUNCTION_S)
+        policy = policies.for_task(task.workspace, task.type, definition.recipe.policy)
+        if task.state == RUNNING:
+            return _take_over(changes, task, policy) if is_lost(journal, task) else LOOK_AGAIN_S
+        return task.delay or _start(changes, task, policy, journal.process)
+
+    return change_task(journal, task_id, claim, durable=False)
 
 
-def _take_over(journal: Journal, seen: TaskRecord, policy: Policy) -> float | None:
-    with changing(journal, subject(seen.id), reviews.SUBJECT) as changes:
-        task = read_task(changes.connection, seen.id, lock=True)
-        if task is None or (task.fence, task.due_at) != (seen.fence, seen.due_at):
-            return 0.0
-        who = processes.describe(task.process) if task.process else "its process"
-        found = known("TASK.CYCLE.WORKER_KILLED", f"The attempt was lost: {who} died or stopped answering.")
-        hint = _hint(task, read_memos(changes.connection, task.id))
-        return conclude(changes, task, policy, Ending(error=found, cut="crash"), hint)
+def _start(changes: Changes, task: TaskRecord, policy: Policy, process: str) -> Claim | float | None:
+    left = tokens_left(changes.connection, task.batch_id) if task.batch_id else None
+    is_parked, follows_decision = left is not None and left <= 0, task.resumed
+    memos = read_memos(changes.connection, task.id) if task.attempts else {}
+    started = {"process": process, "attempts": task.attempts + (not is_parked), "unsafe": None, "resumed": False}
+    changes.move([task], "start", started, delay=watch.LEASE_S)
+    if is_parked:
+        found = known("AGENT.LIMIT.TOKENS", "The batch's token limit was used up before this task could start.")
+        return conclude(changes, task, policy, Ending(error=found), None)
+    return Claim(task, policy, memos, _hint(task, memos), follows_decision, left)
+
+
+def _take_over(changes: Changes, task: TaskRecord, policy: Policy) -> float | None:
+    who = processes.describe(task.process) if task.process else "its process"
+    found = known("TASK.CYCLE.WORKER_KILLED", f"The attempt was lost: {who} died or stopped answering.")
+    hint = _hint(task, read_memos(changes.connection, task.id))
+    return conclude(changes, task, policy, Ending(error=found, cut="crash"), hint)
 
 
 def _commit(journal: Journal, claim: Claim, ending: Ending) -> float | None:
-    may_share = [reviews.SUBJECT] if ending.error or ending.effect_ids else []
-    with changing(journal, subject(claim.task.id), *may_share) as changes:
+    def commit(changes: Changes) -> float | None:
         task = read_task(changes.connection, claim.task.id, lock=True)
         if task is None:
             return None
         if task.fence != claim.task.fence:
             return LOOK_AGAIN_S if task.state == RUNNING else task.delay
         return conclude(changes, task, claim.policy, ending, claim.hint)
+
+    return change_task(journal, claim.task.id, commit, durable=True)
 
 
 def _hint(task: TaskRecord, memos: Memos) -> str | None:

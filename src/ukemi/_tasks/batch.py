@@ -144,7 +144,8 @@ class Batch:
                     elif done := self._next_done(wait if wait > 0 else LONGEST_SLEEP_S, idle=not busy):
                         busy -= 1
                         if (delay := done[1].result()) is not None:
-                            heapq.heappush(due, (_clock.active.now() + min(delay, LONGEST_SLEEP_S), done[0]))
+                            at = delay and _clock.active.now() + min(delay, LONGEST_SLEEP_S)  # at once: in its turn
+                            heapq.heappush(due, (at, done[0]))
                 return not self._stopping
             finally:
                 if busy:

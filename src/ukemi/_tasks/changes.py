@@ -15,6 +15,7 @@ from ukemi._journal.columns import NOW, upsert
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.tasks import task_history, task_memos, tasks
 from ukemi._observe import bus
+from ukemi._observe.outbox import tell_pull_request
 from ukemi._tasks import engine, states
 from ukemi._tasks.record import SHORT_ID, TaskRecord
 from ukemi._tasks.schedule import next_tick
@@ -80,6 +81,12 @@ class Changes:
             stated = {name: value for name, value in details.items() if value not in (None, [])}
             self.connection.execute(_REMEMBER, [moment | {"change": change, "details": stated} for moment in moments])
         for task in moved:
+            if (
+                task.reference
+                and details is not None
+                and (change != "succeed" or details.get("tried") or task.attempts > 1)
+            ):
+                tell_pull_request(self.connection, task.workspace, task.id, task.title, task.reference)
             if task.state == states.QUEUED and states.CHANGES[change].by_person:
                 self.due.append(task.id)
             if task.every and task.state in states.FINISHED and task.state != states.CANCELLED:
@@ -110,16 +117,20 @@ class Changes:
             )
         )
 
+    def announce(self, journal: Journal) -> None:
+        """After the commit."""
+        for event in self.events:
+            bus.emit(event)
+        if self.due:
+            engine.tell_due(journal, self.due)
+
 
 @contextmanager
 def changing(journal: Journal, *subjects: str, durable: bool = True) -> Iterator[Changes]:
     with journal.write(*subjects, durable=durable) as connection:
         changes = Changes(connection)
         yield changes
-    for event in changes.events:
-        bus.emit(event)
-    if changes.due:
-        engine.tell_due(journal, changes.due)
+    changes.announce(journal)
 
 
 def subject(task_id: str) -> str:
