@@ -9,7 +9,7 @@ from tests.support import eventually
 from ukemi._cascade.events import Event
 from ukemi._journal.database import open_journal
 from ukemi._journal.history import find_events
-from ukemi._journal.tables.events import call_counts
+from ukemi._journal.tables.metrics import totals
 from ukemi._observe import bus, counts, recorder
 
 
@@ -24,7 +24,7 @@ def messages(location):
 
 def healthy_calls(location):
     with open_journal(location).read() as connection:
-        return sum(connection.scalars(select(call_counts.c.calls).where(call_counts.c.workspace == "counted")))
+        return sum(connection.scalars(select(totals.c.calls).where(totals.c.workspace == "counted")))
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ sys.exit(any([os.wait()[1] for _ in range(12)]))
 def test_many_processes_make_it_at_once_without_loading_alembic(journal_location):
     subprocess.run([sys.executable, "-c", RACE, journal_location], check=True)
     with open_journal(journal_location).read() as connection:
-        assert connection.exec_driver_sql("SELECT calls FROM ukemi_call_counts").scalar_one() == 12
+        assert connection.exec_driver_sql("SELECT calls FROM ukemi_totals").scalar_one() == 12
 
 
 @pytest.mark.parametrize("touched", [False, True])

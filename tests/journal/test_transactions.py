@@ -13,13 +13,13 @@ from ukemi._cascade.events import Event
 from ukemi._journal.columns import NOW
 from ukemi._journal.database import open_journal
 from ukemi._journal.history import add_calls, add_events, find_events
-from ukemi._journal.tables.events import call_counts
+from ukemi._journal.tables.metrics import totals
 from ukemi.errors import JournalError
 
 
 def count(journal):
     with journal.read() as connection:
-        return connection.scalar(select(call_counts.c.calls))
+        return connection.scalar(select(totals.c.calls))
 
 
 def add_one(journal, *subjects):
@@ -32,9 +32,9 @@ def test_writes_take_turns_so_that_reading_then_writing_loses_nothing(journal):
 
     def increment(number):
         with journal.write(*[(), ("a",), ("b", "a"), ("a", "b")][number % 4], durable=number % 3 == 0) as connection:
-            seen = connection.scalar(select(call_counts.c.calls))
+            seen = connection.scalar(select(totals.c.calls))
             time.sleep(0.001)
-            connection.execute(call_counts.update().values(calls=seen + 1))
+            connection.execute(totals.update().values(calls=seen + 1))
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(increment, range(60)))
@@ -52,9 +52,9 @@ def test_a_failed_block_writes_nothing(journal):
 def test_a_read_is_one_snapshot_and_does_not_hold_up_a_write(journal):
     add_one(journal)
     with journal.read() as connection:
-        assert connection.scalar(select(call_counts.c.calls)) == 1
+        assert connection.scalar(select(totals.c.calls)) == 1
         add_one(journal)
-        assert connection.scalar(select(call_counts.c.calls)) == 1
+        assert connection.scalar(select(totals.c.calls)) == 1
     assert count(journal) == 2
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -13,9 +12,8 @@ from ukemi._cascade.events import Event
 from ukemi._diagnosis.redact import redact
 from ukemi._journal import rollups
 from ukemi._journal.codec import redacted, to_json
-from ukemi._journal.columns import upsert
 from ukemi._journal.measures import Counts, Labels
-from ukemi._journal.tables.events import BUCKET_S, call_counts, events
+from ukemi._journal.tables.events import events
 
 _FIELDS = [field.name for field in fields(Event)]
 
@@ -28,23 +26,7 @@ def add_events(connection: Connection, new: Iterable[Event]) -> None:
 
 def add_calls(connection: Connection, counts: Mapping[tuple[str, float], int]) -> None:
     """`counts` is keyed by workspace and time."""
-    buckets: Counter[tuple[str, int]] = Counter()
-    for (workspace, at), calls in counts.items():
-        buckets[workspace, bucket(at)] += calls
-    if not buckets:
-        return
-    rollups.add(connection, [(Labels(key[0]), key[1], Counts(calls=calls)) for key, calls in buckets.items()])
-    insert = upsert(connection, call_counts)
-    connection.execute(
-        insert.on_conflict_do_update(
-            index_elements=["workspace", "bucket"], set_={"calls": call_counts.c.calls + insert.excluded.calls}
-        ),
-        [{"workspace": key[0], "bucket": key[1], "calls": calls} for key, calls in sorted(buckets.items())],
-    )
-
-
-def bucket(at: float) -> int:
-    return int(at // BUCKET_S) * BUCKET_S
+    rollups.add(connection, [(Labels(workspace), at, Counts(calls=calls)) for (workspace, at), calls in counts.items()])
 
 
 def find_events(connection: Connection, *conditions: ColumnElement[bool]) -> list[Event]:

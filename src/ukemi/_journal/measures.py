@@ -12,8 +12,6 @@ MOST_LABELS = 100  # targets, and codes, in one workspace
 LONGEST_LABEL = 120
 OTHER = "(other)"
 
-_QUESTION = "AGENT.DECLARED.NEEDS_DECISION"
-
 
 @dataclass(slots=True)
 class Counts:
@@ -78,12 +76,10 @@ class Bounded:
 
 def measure(event: Event) -> Counts | None:
     """None for an event that is not counted."""
-    data, is_question = event.data, event.error_code == _QUESTION
-    # A task that crashed or hung had no call inside it to report that.
-    own = int(data.get("layer") == "task" and (event.error_code or "").startswith("TASK."))
+    data, asks, own = event.data, is_question(event), int(is_tasks_own_failure(event))
     counts = Counts(calls=own, failed_calls=own, errors=own)
     match event.name:
-        case "error_occurred" if not (is_question or data.get("inherited")):
+        case "error_occurred" if not (asks or data.get("inherited")):
             first, sent = bool(data.get("first", True)), bool(data.get("sent", True))
             calls = int(first and not data.get("late"))  # one that fails late was counted when it returned
             return Counts(calls=calls, failed_calls=int(first), errors=int(sent), not_sent=int(not sent))
@@ -94,12 +90,23 @@ def measure(event: Event) -> Counts | None:
         case "recovery_attempted":
             counts.recovery_attempts = 1
         case "escalated" if not data.get("nested"):
-            counts.escalations, counts.unrecovered = 1, int(not is_question)
-        case "review_joined" if not is_question:
+            counts.escalations, counts.unrecovered = 1, int(not asks)
+        case "review_joined" if not asks:
             counts.unrecovered = 1
         case _:
             return None
     return counts
+
+
+def is_question(event: Event) -> bool:
+    """Asking a person is an escalation, but no error."""
+    return event.error_code == "AGENT.DECLARED.NEEDS_DECISION"
+
+
+def is_tasks_own_failure(event: Event) -> bool:
+    """An attempt that crashed or hung had no call inside it to report that."""
+    is_own = event.data.get("layer") == "task" and (event.error_code or "").startswith("TASK.")
+    return is_own and event.name != "recovery_succeeded"
 
 
 def _admit(known: set[str], label: str) -> str:

@@ -9,7 +9,9 @@ from sqlalchemy import ColumnElement, Table, func, select, tuple_
 
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.effects import UNSETTLED, effects
-from ukemi._journal.tables.events import BUCKET_S, call_counts, events
+from ukemi._journal.tables.events import events
+from ukemi._journal.tables.metrics import rollups, totals
+from ukemi._journal.tables.outbox import outbox
 from ukemi._journal.tables.reviews import reviews
 from ukemi._journal.tables.tasks import tasks
 
@@ -23,7 +25,9 @@ def _old_rows(before: float) -> Iterator[tuple[str, Table, ColumnElement[bool]]]
     yield "events", events, (events.c.at < before) & events.c.run_id.not_in(open_runs) & ~open_task
     yield "tasks", tasks, (tasks.c.finished_at < before) & tasks.c.key.is_(None)  # one with a key would run again
     yield "reviews", reviews, reviews.c.decided_at < before
-    yield "call counts", call_counts, call_counts.c.bucket + BUCKET_S <= before
+    yield "metrics", rollups, rollups.c.bucket + rollups.c.span <= before
+    yield "metrics", totals, totals.c.changed_at < before
+    yield "notifications", outbox, (outbox.c.created_at < before) & outbox.c.due_at.is_(None)
 
 
 def prune(journal: Journal, *, older_than: float, dry_run: bool = False) -> dict[str, int]:

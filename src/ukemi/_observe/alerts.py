@@ -17,6 +17,7 @@ from ukemi._journal.measures import Counts
 from ukemi._journal.tables.metrics import alerts
 from ukemi._observe import bus
 from ukemi._observe.metrics import counts_within, measured_workspaces
+from ukemi._observe.outbox import tell_alert
 
 SUBJECT = "alerts"
 _NOTED_EVERY_S = 30  # that an alert still fires
@@ -100,6 +101,7 @@ def _apply(connection: Connection, alert: Alert, change: Change, now: float) -> 
         connection.execute(alerts.insert().values(workspace=alert.workspace, name=alert.name, since=now, seen_at=now))
     else:
         connection.execute(alerts.delete().where(this))
+    tell_alert(connection, alert)
     name, word = ("alert_fired", "alert") if change == "fire" else ("alert_cleared", "alert cleared")
     data = {"alert": alert.name, "value": alert.value, "limit": alert.limit, "window_s": alert.window_s}
     message = f"{word} in {alert.workspace}: {alert.summary}"

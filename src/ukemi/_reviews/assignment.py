@@ -18,6 +18,7 @@ from ukemi._journal.database import Journal
 from ukemi._journal.history import add_events
 from ukemi._journal.tables.people import assignments, members
 from ukemi._journal.tables.reviews import OPEN, reviews
+from ukemi._observe.outbox import tell_review
 from ukemi._reviews.people import Member
 
 _AT_ONCE = 200  # moves a transaction
@@ -112,6 +113,8 @@ def _move(connection: Connection, move: _Move) -> None:
     message = f"review {move.review_id} goes to {move.to or 'the owners'}: {_WHY[move.reason].format_map(data)}"
     about = {"run_id": move.task_id, "task_id": move.task_id, "workspace": move.workspace}
     add_events(connection, [Event(name="review_reassigned", at=at, message=message, data=data, **about)])  # type: ignore[arg-type]
+    if move.reason != "on_duty":  # whoever comes on duty is looking already
+        tell_review(connection, move.workspace, move.review_id, "reassigned")
 
 
 def _assign(connection: Connection, workspace: str, review_id: str, name: str | None, passed: list[str]) -> float:

@@ -13,6 +13,7 @@ from ukemi._settings.alerts import Alerts
 from ukemi._settings.console import Console
 from ukemi._settings.diagnosis import CodeEntry, RuleEntry, user_rules
 from ukemi._settings.mcp import Mcp
+from ukemi._settings.notifications import Channel
 from ukemi._settings.routes import GatewayLimits, Routes
 from ukemi._settings.section import Section
 
@@ -34,6 +35,7 @@ class Settings(Section):
     advisor: Advisor | None = None
     console: Console = Field(default_factory=Console)
     alerts: Alerts = Field(default_factory=Alerts)
+    notifications: dict[str, Channel] = Field(default_factory=dict)
     mcp: Mcp = Field(default_factory=Mcp)
     codes: tuple[CodeEntry, ...] = ()
     rules: tuple[RuleEntry, ...] = ()

@@ -23,7 +23,7 @@ from ukemi._calls.drivers import adrive, drive
 from ukemi._diagnosis.catalogue import known
 from ukemi._effects.attempt import describe
 from ukemi._journal.database import Journal
-from ukemi._observe import recorder
+from ukemi._observe import housekeeping, recorder
 from ukemi._tasks.attempt import Attempt, internal_error
 from ukemi._tasks.definition import Definition, definitions
 from ukemi._tasks.ending import Abandoned, Claim, Ending
@@ -149,6 +149,7 @@ class _Child:
 
 def _serve(pipe: Connection[Any, Any], pulse: _Pulse, modules: list[str]) -> None:
     _answer_only_to_parent()
+    housekeeping.leaves_it_to_others = True
     load(modules)
     journal, runner = task_journal(), None
     follower.share()

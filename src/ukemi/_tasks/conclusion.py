@@ -30,7 +30,7 @@ def conclude(
     """Returns the seconds until the task is next due."""
     ending = _with_what_the_journal_knows(changes.connection, task, ending)
     verdict = judge(policy, task, ending)
-    state, earlier = states.after(task.state, verdict.change), task.error
+    state, earlier, began = states.after(task.state, verdict.change), task.error, task.changed_at
     review_id, is_new = None, False
     awaited = None if ending.unsafe or ending.question else ending.awaited_review
     if state in states.IN_REVIEW and awaited and is_open(changes.connection, awaited, task.workspace):
@@ -70,10 +70,12 @@ def conclude(
         next_step = f"It waits for a person: ukemi review show {review_id}" if is_new else "It has failed."
         facts = {"action": ending.error and ending.error.action, "reason": verdict.reason, "review_id": review_id}
         changes.tell(task, "escalated", cause + next_step, tier=4, nested=False, **facts)
+    elif review_id:
+        changes.tell(task, "review_joined", f"{cause}It waits on the review {review_id} too.", review_id=review_id)
     elif state == states.SUCCEEDED and earlier and (task.failures or task.crashes):
-        seconds = task.now - task.created_at
+        times = {"seconds": task.now - task.created_at, "attempt_s": task.now - began}
         changes.tell(
-            task, "recovery_succeeded", "recovered by retry", tier=1, seconds=seconds, error_code=earlier["error_code"]
+            task, "recovery_succeeded", "recovered by retry", tier=1, error_code=earlier["error_code"], **times
         )
     return verdict.delay if state in states.ACTIVE else None
 

@@ -19,6 +19,7 @@ def command(
     concurrency: Annotated[int, typer.Option(min=1, max=1000, help="How many attempts run at once.")] = 4,
 ) -> None:
     """Run tasks as they fall due, each attempt in a child process. SIGTERM or Ctrl-C lets those running finish."""
+    from ukemi._observe.housekeeping import keeping_house
     from ukemi._tasks.children import Children
     from ukemi._tasks.definition import definitions
     from ukemi._tasks.loading import load, start_schedules
@@ -28,7 +29,7 @@ def command(
     load(modules)
     journal = task_journal()
     start_schedules(journal)
-    with Children(modules) as children:
+    with keeping_house(journal), Children(modules) as children:
         worker = Worker(journal, children, concurrency)
 
         def stop(*_: object) -> None:

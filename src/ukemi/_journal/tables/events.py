@@ -1,11 +1,9 @@
 """History: what went wrong and what was done about it. Healthy calls are only counted."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, Table, text
+from sqlalchemy import Column, Double, Index, Integer, Table, text
 
 from ukemi._journal.columns import Json, Serial, Words
 from ukemi._journal.tables import metadata
-
-BUCKET_S = 60
 
 _IN_A_TASK = text("task_id IS NOT NULL")
 
@@ -30,12 +28,4 @@ events = Table(
     Index("ukemi_events_by_run", "run_id"),
     Index("ukemi_events_by_task", "task_id", sqlite_where=_IN_A_TASK, postgresql_where=_IN_A_TASK),
     sqlite_autoincrement=True,  # an id is not used again after pruning
-)
-
-call_counts = Table(
-    "ukemi_call_counts",
-    metadata,
-    Column("workspace", Words, primary_key=True),
-    Column("bucket", BigInteger, primary_key=True, autoincrement=False),  # the time at which its minute starts
-    Column("calls", BigInteger, nullable=False),
 )

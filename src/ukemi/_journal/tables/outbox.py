@@ -13,13 +13,14 @@ outbox = Table(
     Column("id", Serial, primary_key=True),
     Column("channel", Words, nullable=False),
     Column("workspace", Words, nullable=False),
-    Column("topic", Words),  # rows with one topic are delivered as one
+    Column("topic", Words),  # rows with one topic keep their order, and some channels merge them
     Column("notice", Json, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("due_at", Double),  # null once delivery has been given up
     Column("attempts", Integer, nullable=False),
     Column("error", Words),
     Index("ukemi_outbox_owed", "channel", "id", sqlite_where=OWED, postgresql_where=OWED),
+    Index("ukemi_outbox_by_topic", "topic", "due_at"),
     sqlite_autoincrement=True,
 )
 

@@ -1,0 +1,71 @@
+"""Keeps a task's one comment on a pull request. It is looked for each time, so a lost answer cannot double it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+from urllib.parse import urljoin
+
+from ukemi import _settings
+from ukemi._journal.database import Journal
+from ukemi._observe.channels import Message, NotDelivered, Sender, http
+from ukemi._observe.pull_requests import comment, marker
+from ukemi._settings.notifications import Channel
+
+_MOST_PAGES = 100
+_MOST_REDIRECTS = 3
+_PAUSE_S = 1.0  # which GitHub asks for between two writes
+
+
+class _Api:
+    def __init__(self, base: str, token: str) -> None:
+        self.base = base.rstrip("/") + "/"
+        self._headers = {
+            "authorization": f"Bearer {token}",
+            "accept": "application/vnd.github+json",
+            "x-github-api-version": "2022-11-28",
+        }
+
+    def call(self, method: str, url: str, text: str | None = None) -> http.Response:
+        body = None if text is None else json.dumps({"body": text}).encode()
+        for _ in range(_MOST_REDIRECTS):  # a repository that was renamed
+            if not url.startswith(self.base):
+                raise NotDelivered(f"GitHub pointed away from {self.base}, where the token stays", final=True)
+            response = http.request(method, url, self._headers, body)
+            if response.status not in (301, 302, 307, 308):
+                break
+            url = urljoin(url, response.headers.get("location", ""))
+        return response.require_success()
+
+    def listing(self, url: str) -> Iterator[dict[str, Any]]:
+        for _ in range(_MOST_PAGES):
+            response = self.call("GET", url)
+            yield from json.loads(response.body)
+            if not (following := re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("link", ""))):
+                return
+            url = following[1]
+        raise NotDelivered(f"the pull request has more than {_MOST_PAGES} pages of comments", final=True)
+
+
+def sender(name: str, channel: Channel, journal: Journal) -> Sender:
+    token = _settings.secret(channel.token_env, needed_by=f"[notifications.{name}]")
+    api = _Api(channel.base_url or "https://api.github.com", token)
+
+    def send(messages: Sequence[Message]) -> None:
+        data = messages[-1].data
+        with journal.read() as connection:
+            text = comment(connection, data)
+        if text is None:
+            return
+        issues, start = f"{api.base}repos/{data['repository']}/issues", marker(data["task_id"])
+        comments = f"{issues}/{data['number']}/comments"
+        listed = api.listing(f"{comments}?per_page=100")
+        own = next((each for each in listed if (each.get("body") or "").startswith(start)), None)
+        if own is None:
+            api.call("POST", comments, text)
+        elif own["body"] != text:
+            api.call("PATCH", f"{issues}/comments/{int(own['id'])}", text)
+
+    return Sender(send, _PAUSE_S, merges=("task.",))

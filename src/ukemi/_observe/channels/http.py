@@ -1,0 +1,40 @@
+"""One HTTP request. A redirect is not followed, since it would take the credentials along."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.error import HTTPError
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from ukemi._observe.channels import NotDelivered
+
+TIMEOUT_S = 10
+_LONGEST_BODY = 32 * 2**20  # a page of the longest comments
+
+
+class Response(NamedTuple):
+    status: int
+    headers: dict[str, str]  # names in lower case
+    body: bytes
+
+    def require_success(self) -> Response:
+        if not 200 <= self.status < 300:
+            raise NotDelivered(self._replace(body=self.body[:2000])._asdict())
+        return self
+
+
+class _Staying(HTTPRedirectHandler):
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def request(method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+    sent = {"user-agent": "ukemi", **({"content-type": "application/json"} if body else {}), **headers}
+    try:
+        answer = build_opener(_Staying).open(Request(url, body, sent, method=method), timeout=TIMEOUT_S)
+    except HTTPError as error:
+        answer = error
+    with answer:
+        received = {name.lower(): value for name, value in answer.headers.items()}
+        return Response(answer.status, received, answer.read(_LONGEST_BODY))

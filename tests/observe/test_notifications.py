@@ -1,0 +1,241 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+import ukemi
+from tests.observe.conftest import HOSTILE, deliver, happen, left, open_review
+from tests.observe.services import SLACK_URL, Mail, Service
+from ukemi._observe.alerts import evaluate
+from ukemi._observe.delivery import KEEP_TRYING_S, LEASE_S, Courier
+from ukemi._observe.inert import inert
+from ukemi._reviews.assignment import reassign
+from ukemi._reviews.people import add_member, set_duty
+from ukemi._reviews.review import Escalation
+from ukemi._reviews.store import open_review as open_in
+from ukemi.errors import SettingsError
+
+pytestmark = pytest.mark.usefixtures("clock")
+
+LIVE = re.compile(r"[@<>`*\[\]|\u202e]|&#|evil.example\)?\s*href|://evil|www\.|#12|sk-abc")
+
+
+@given(st.lists(st.sampled_from([*"@<>[]()`*_~|\\&#;!:/ \n\r\u202e\x00a1", "&#64;", "http", "<b>"])).map("".join))
+def test_no_text_becomes_markup(text):
+    for line in (f"Cause: {inert(text)}", f"Cause: {inert(inert(text))}"):
+        [inline] = MarkdownIt().enable("strikethrough").parseInline(line)
+        assert [(token.type, token.content) for token in inline.children] == [("text", line)]
+        assert "@" not in line and "://" not in line
+
+
+def test_ordinary_words_stay_as_they_are():
+    plain = 'RATE_LIMITED in find_order(id="T-1"): 5% & more, café'
+    assert inert(plain) == plain
+
+
+def test_a_review_goes_to_slack_with_its_link_and_assignee(slack, desk_on_both):
+    journal = desk_on_both.journal
+    add_member(journal, "ada", "default", "reviewer", by="root")
+    set_duty(journal, "ada", "default", True, by="ada")
+    review_id = open_review()
+    assert slack.requests == []
+    deliver(journal)
+    [message] = slack.messages
+    assert message.startswith("A review is waiting in default\nTask: handle(n=1)")
+    assert "The invoice has no total" in message
+    assert message.endswith(f"For: ada\nhttp://127.0.0.1:8480/reviews/{review_id}")
+    assert left(journal) is None
+
+
+@pytest.mark.parametrize("options", ["", "?blocks=yes", "?format=markdown"])
+def test_error_text_is_inert_and_fits_in_slack(slack, desk, monkeypatch, options):
+    monkeypatch.setenv("SLACK_URL", SLACK_URL + options)
+    open_review(text=HOSTILE + "&" * 100_000)
+    deliver(desk.journal)
+    [message] = slack.messages
+    assert "everyone" in message and not LIVE.search(message)
+
+
+def test_a_burst_is_one_message_and_messages_keep_to_slacks_rate(slack, desk, clock):
+    for n in range(12):
+        open_review(n, "x" * 1000)
+    happen(desk.journal, "escalated", 2)
+    evaluate(desk.journal)
+    for _ in range(3):
+        deliver(desk.journal)
+        clock.advance(1)
+    assert slack.messages[0].startswith("12 reviews are waiting") and "And 7 more" in slack.messages[0]
+    assert len(slack.messages[0]) < 2000
+    assert any(message.startswith("Alert in default: escalations") for message in slack.messages)
+    assert slack.limited == 0
+
+
+def test_slacks_retry_after_is_kept_to(slack, desk, clock):
+    slack.script = [(429, {"Retry-After": 300}, "rate_limited")]
+    open_review()
+    deliver(desk.journal)
+    clock.advance(240)
+    open_review(2)
+    deliver(desk.journal)
+    assert len(slack.requests) == 1
+    clock.advance(61)
+    deliver(desk.journal)
+    assert len(slack.messages) == 1 and left(desk.journal) is None
+
+
+def test_an_archived_channel_is_given_up_and_reported(slack, desk, events, caplog):
+    slack.script = [(410, {}, "channel_is_archived")]
+    open_review()
+    deliver(desk.journal)
+    assert left(desk.journal)["given_up"] == 1 and "channel_is_archived" in left(desk.journal)["error"]
+    assert events[-1].name == "notification_failed"
+    assert "dummydummy" not in caplog.text
+
+
+def test_mail_outlasts_greylisting_and_holds_no_markup(toml, desk, clock):
+    with Mail() as mail:
+        toml(f'[notifications.team]\ntype = "apprise"\nurl = "{mail.url}"')
+        mail.script = ["451 4.7.1 Greylisted, try again later", "452 4.3.1 Insufficient system storage"]
+        review_id = open_review(text=HOSTILE)
+        for _ in range(3):
+            deliver(desk.journal)
+            clock.advance(10)
+    [message] = mail.messages
+    assert (message["subject"], message["to"], message["bcc"]) == (
+        "A review is waiting in default",
+        "team@example.com",
+        None,
+    )
+    assert not LIVE.search(message.get_body(("plain",)).get_content())
+    html = message.get_body(("html",)).get_content()
+    assert review_id in html and set(re.findall(r"<(\w+)", html)) <= {"br"}
+
+
+@pytest.mark.parametrize(
+    ("size_limit", "script", "word"), [(100_000, ["550 5.1.1 No such user"], "550"), (200, [], "552")]
+)
+def test_mail_that_is_refused_for_good_is_not_sent_again(toml, desk, size_limit, script, word):
+    with Mail(size_limit) as mail:
+        toml(f'[notifications.team]\ntype = "apprise"\nurl = "{mail.url}"')
+        mail.script = list(script)
+        open_review()
+        deliver(desk.journal)
+    assert left(desk.journal)["given_up"] == 1 and word in left(desk.journal)["error"]
+
+
+def test_a_webhook_is_signed_and_keeps_its_id_across_tries(receiver, desk_on_both, clock):
+    receiver.script = [(503, {}, ""), lambda *_: None, (401, {}, "")]
+    review_id = open_review(text=HOSTILE)
+    for _ in range(5):
+        deliver(desk_on_both.journal)
+        clock.advance(10)
+    [notice] = receiver.received
+    assert (notice["type"], notice["data"]["review_id"]) == ("review.opened", review_id)
+    assert "everyone" in notice["data"]["cause"] and not LIVE.search(str(list(notice["data"].values()))[1:-1])
+    assert len(receiver.requests) == 4
+    assert len({headers["webhook-id"] for _, _, headers, _ in receiver.requests}) == 1
+
+
+def test_a_webhook_follows_no_redirect(receiver, desk):
+    with Service() as elsewhere:
+        receiver.script = [(302, {"Location": elsewhere.url}, "")]
+        open_review()
+        deliver(desk.journal)
+    assert elsewhere.requests == [] and "302" in left(desk.journal)["error"]
+
+
+def test_an_outage_is_tried_less_and_less_and_given_up_after_days(receiver, desk, clock):
+    receiver.script = [(500, {}, "")] * 100
+    open_review()
+    for _ in range(60):
+        deliver(desk.journal)
+        clock.advance(60)
+    assert 8 <= len(receiver.requests) <= 13 and left(desk.journal)["waiting"] == 1
+    clock.advance(KEEP_TRYING_S)
+    deliver(desk.journal)
+    assert left(desk.journal)["given_up"] == 1
+
+
+def test_a_message_that_keeps_failing_holds_up_only_its_own_topic(receiver, desk, clock):
+    add_member(desk.journal, "ada", "default", "reviewer", by="root")
+    set_duty(desk.journal, "ada", "default", True, by="ada")
+    stuck, receiver.script = open_review(1), [(500, {}, "")] * 6
+    for wait in (2, 4, 8, 16, 32, 31):
+        deliver(desk.journal)
+        clock.advance(wait)
+    set_duty(desk.journal, "ada", "default", False, by="ada")
+    reassign(desk.journal)
+    other = open_review(2)
+    for _ in range(2):
+        deliver(desk.journal)
+        clock.advance(40)
+    order = [(each["type"], each["data"]["review_id"]) for each in receiver.received]
+    assert order == [("review.opened", other), ("review.opened", stuck), ("review.reassigned", stuck)]
+
+
+def test_many_deliverers_send_each_message_once(receiver, desk_on_both):
+    reviews = [open_review(n) for n in range(15)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(deliver, [desk_on_both.journal] * 4))
+    assert [each["data"]["review_id"] for each in receiver.received] == reviews
+
+
+def test_a_frozen_deliverer_loses_its_turn(receiver, desk, clock):
+    open_review()
+    frozen = Courier(desk.journal, "team")
+    assert frozen._claim(frozen.prepare())
+    deliver(desk.journal)
+    assert receiver.requests == []
+    clock.advance(LEASE_S)
+    deliver(desk.journal)
+    assert left(desk.journal) is None and len(receiver.requests) == 1
+
+
+def test_a_review_that_is_rolled_back_is_not_told(receiver, desk):
+    said = Escalation(kind="question", task="t()", agent="t", attempts=1, needed="Go on?", why="")
+    with pytest.raises(ZeroDivisionError), desk.journal.write() as connection:
+        open_in(connection, "default", "abcd", said, shared_cause=None)
+        raise ZeroDivisionError
+    assert left(desk.journal) is None
+
+
+def test_a_channel_hears_only_of_its_workspaces_and_events(receiver, desk, toml):
+    toml(receiver.settings + 'workspaces = ["acme"]\nevents = ["reviews"]\n[console]\nurl = "https://ukemi.example/"')
+    open_review(1)
+    with ukemi.scope(workspace="acme"):
+        review_id = open_review(2)
+    happen(desk.journal, "escalated", 2, workspace="acme")
+    evaluate(desk.journal)
+    deliver(desk.journal)
+    assert [each["data"]["url"] for each in receiver.received] == [f"https://ukemi.example/reviews/{review_id}"]
+
+
+def test_a_process_without_the_secret_leaves_the_message_to_one_that_has_it(receiver, desk, monkeypatch):
+    open_review()
+    with monkeypatch.context() as without, pytest.raises(SettingsError, match="HOOK_SECRET"):
+        without.delenv("HOOK_SECRET")
+        deliver(desk.journal)
+    deliver(desk.journal)
+    assert len(receiver.received) == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "fault"),
+    [
+        ('type = "slack"', "apprise"),
+        ('type = "apprise"', "either url"),
+        ('type = "apprise"\nurl = "nonsense://x"', "not one that Apprise knows"),
+        ('type = "apprise"\nurl = "json://127.0.0.1"\nbase_url = "http://127.0.0.1"', "takes no base_url"),
+        ('type = "webhook"\nurl = "http://127.0.0.1"', "secret_env"),
+        ('type = "webhook"\nurl = "ftp://127.0.0.1"\nsecret_env = "HOOK_SECRET"', "http:// or https://"),
+        ('type = "webhook"\nurl = "http://127.0.0.1"\nsecret_env = "no_proxy"', "at least 16"),
+        ('type = "github"\nurl = "http://127.0.0.1"', "takes no url"),
+    ],
+)
+def test_a_wrong_channel_is_refused_with_its_cause(toml, desk, table, fault):
+    with pytest.raises(SettingsError, match=fault):
+        toml(f"[notifications.team]\n{table}")
+        Courier(desk.journal, "team").prepare()
