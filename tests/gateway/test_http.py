@@ -66,7 +66,7 @@ def test_a_final_error_is_the_providers_own(format, gateway, provider, clock):
 def test_a_provider_that_is_down_or_silent_gives_502_or_504(gateway, provider, clock):
     down = post(gateway({"base_url": f"http://127.0.0.1:{free_port()}"}))
     assert (down.status_code, down.headers["x-ukemi-code"]) == (502, "MODEL.NETWORK.CONNECTION")
-    assert "Cannot connect" in down.json()["error"]["message"]
+    assert "The connection failed" in down.json()["error"]["message"]
 
     provider.fail("hang", always=True)
     for limit in ("[policy]\ndeadline = 0.3", "[policy]\nattempts = 1\n[gateway]\ntimeout = 0.3"):

@@ -4,18 +4,29 @@ import asyncio
 import json
 import random
 import resource
+import signal
 from collections import Counter
 
 import aiohttp
 import psutil
 import pytest
 
-from tests.gateway.running import command, toml_for
+from tests.gateway.running import command, post, toml_for
 from tests.model.asking import FORMATS, request
 from tests.support import eventually
 from ukemi.testing import Provider
 
-STREAMS, WAVES = 1000, 4
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+STREAMS, WAVES = 1000, 3
+# Python's allocator keeps what the first wave has freed, so resident memory alone could hide a leak.
+COUNT_BLOCKS = """
+import gc, pathlib, signal, sys
+def count(*_):
+    gc.collect()
+    pathlib.Path("blocks").write_text(str(sys.getallocatedblocks()))
+signal.signal(signal.SIGUSR1, count)
+"""
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 FAULTS = [
     *[(name, {}) for name in ("overloaded", "server_error", "reset", "html_page", "cut_stream", "error_event")],
@@ -73,27 +84,43 @@ async def wave(url, provider, number):
         return Counter(await asyncio.gather(*(one(session, *question) for question in questions)))
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_soak(tmp_path):
+def mib(process):
+    return round(process.memory_info().rss / 2**20, 1)
+
+
+def live_blocks(process, folder):
+    count = folder / "blocks"
+    count.write_text("")
+    process.send_signal(signal.SIGUSR1)
+    return int(eventually(count.read_text))
+
+
+def test_soak(tmp_path, monkeypatch):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8 * STREAMS, hard)), hard))
+    monkeypatch.setattr("ukemi.testing._server._LOOK_EVERY", 60)  # or a thousand stalled threads would poll
+    (tmp_path / "sitecustomize.py").write_text(COUNT_BLOCKS)
     with Provider(lambda sent: answer_to(sent.prompt)) as provider:
         routes = toml_for(smart=[{"base_url": provider.url, "model": model} for model in ("first", "second")])
         (tmp_path / "ukemi.toml").write_text(f'journal = "journal.db"\n{routes}')
-        with command(tmp_path) as process:
+        with command(tmp_path, PYTHONPATH=str(tmp_path)) as process:
             gateway = psutil.Process(process.pid)
-            files, memory = gateway.num_fds(), [gateway.memory_info().rss / 2**20]
+            provider.fail("overloaded")
+            assert post(process.url).status_code == 200  # the first recovery loads the rules
+            files, blocks, resident = [gateway.num_fds()], [live_blocks(gateway, tmp_path)], [mib(gateway)]
             for number in range(WAVES):
                 endings = asyncio.run(wave(process.url, provider, number))
                 assert set(endings) == {"whole", "error"}
                 assert endings["whole"] > 0.93 * STREAMS
-                memory.append(gateway.memory_info().rss / 2**20)
-                print(endings, gateway.num_fds())
-            eventually(lambda: gateway.num_fds() <= files)  # idle connections to the provider are closed after 15 s
-            memory.append(gateway.memory_info().rss / 2**20)
+                resident.append(mib(gateway))
+                print(dict(endings))
+            eventually(lambda: gateway.num_fds() <= files[0], 120)  # idle connections to a provider last 15 to 30 s
+            files.append(gateway.num_fds())
+            blocks.append(live_blocks(gateway, tmp_path))
 
     faults = sum(sent.fault not in (None, "stall") for sent in provider.requests) / len(provider.requests)
-    print(f"{faults:.1%} faults; {files} open files; MiB: {[round(mib) for mib in memory]}")
+    print(f"{faults:.1%} faults; open files {files}; live blocks {blocks}; resident MiB {resident}")
     assert 0.08 < faults < 0.12
+    assert blocks[1] < blocks[0] * 1.02
+    assert resident[-1] < resident[1] * 1.1
     assert "Traceback" not in (tmp_path / "gateway.log").read_text()
