@@ -32,7 +32,7 @@ def refine(found: Diagnosis, findings: Sequence[Finding]) -> Diagnosis:
     return describe(
         code,
         code.causes[0],
-        account.rstrip(".") + ".",
+        account.rstrip(". ") + ".",
         confidence=_CONFIDENCE,
         evidence=f"the report of {'the C compiler' if main.tool == 'cc' else main.tool}",
         facts=replace(found._facts, file=main.file, line=main.line),
