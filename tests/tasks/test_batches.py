@@ -1,10 +1,14 @@
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import ukemi
+from tests.support import eventually
+from ukemi._tasks import together
 from ukemi._tasks.decisions import decide_review
+from ukemi._tasks.together import change_task
 
 
 def test_outcomes_come_in_order_and_a_second_run_resumes(desk_on_both, clock, capsys):
@@ -31,12 +35,12 @@ def test_outcomes_come_in_order_and_a_second_run_resumes(desk_on_both, clock, ca
 
 @pytest.mark.parametrize(("options", "most"), [({}, 8), ({"concurrency": 2}, 2)])
 def test_eight_run_at_a_time(desk, options, most):
-    together, inside, peaks = threading.Barrier(most, timeout=60), [], []
+    gate, inside, peaks = threading.Barrier(most, timeout=60), [], []
 
     @ukemi.task
     def handle(n):
         inside.append(n)
-        together.wait()
+        gate.wait()
         peaks.append(len(inside))
         inside.remove(n)
 
@@ -80,6 +84,34 @@ def test_a_token_limit_is_durable_and_parks_the_rest_under_one_review(desk_on_bo
 def test_a_task_that_meets_the_limit_halfway_joins_that_review(desk, say):
     ukemi.task(lambda n: [say("word " * 80) for _ in range(3)]).map(range(3), tokens=150, concurrency=1)
     assert (desk.review.waiting, {task.failures for task in desk.tasks()}) == (3, {0})
+
+
+def test_an_interrupt_puts_the_running_tasks_back(desk):
+    gate, over = threading.Barrier(3, timeout=60), threading.Event()
+
+    @ukemi.task
+    def handle(n):
+        gate.wait()
+        if n == 0:
+            raise KeyboardInterrupt
+        over.wait()
+
+    with pytest.raises(KeyboardInterrupt):
+        handle.map(range(3))
+    over.set()
+    assert [(task.state, task.crashes) for task in desk.tasks()] == [("queued", 0)] * 3
+
+
+def test_one_write_that_fails_takes_no_neighbour_with_it(desk):
+    def write(n):
+        with contextlib.suppress(ZeroDivisionError):
+            return change_task(desk.journal, "any", lambda changes: 6 // n, durable=False)
+
+    with ThreadPoolExecutor(4) as pool:
+        with desk.journal.write():  # they queue behind this
+            results = pool.map(write, [1, 0, 2, 3])
+            eventually(lambda: len(getattr(together._lines.get(desk.journal.location), "jobs", ())) == 4)
+        assert list(results) == [6, None, 3, 2]
 
 
 def test_a_deadline_ends_a_batch_and_keeps_the_rest(desk, clock):

@@ -293,6 +293,6 @@ def test_pruning_keeps_keys_and_whatever_is_open(desk_on_both, clock):
 
 
 def test_decorating_loads_nothing_heavy():
-    code = "import sys, ukemi; ukemi.task(every='5m')(lambda: 1)\n"
+    code = "import sys, ukemi; ukemi.task(every='5m', name='ticks')(lambda: 1)\n"
     code += "print({'asyncio', 'pydantic', 'sqlalchemy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

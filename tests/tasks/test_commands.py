@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -102,14 +103,12 @@ def test_settling_an_effect_resumes_its_task(desk):
 
 
 def on_a_terminal(desk, arguments, typed=b""):
-    import subprocess
-
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()
     env = os.environ | {"UKEMI_JOURNAL": desk.journal.location, "TERM": "xterm"}
     process = subprocess.Popen([sys.executable, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=env)
     os.close(theirs)
-    with open(ours, "r+b", buffering=0) as terminal:
+    with os.fdopen(ours, "r+b", buffering=0) as terminal:
         terminal.write(typed)
         shown = b""
         try:

@@ -157,6 +157,15 @@ def test_a_repair_that_the_dispatch_has_used_up_is_not_used_again(desk):
     assert (said.agent.endswith("backup"), said.attempts, len(said.tried)) == (True, 1, 5)
 
 
+def test_a_task_narrows_and_splits_within_one_attempt(desk):
+    @ukemi.task(brief="question", narrow=lambda brief: "narrower", split=lambda brief: ["find", "report"])
+    def research(question):
+        return question.split()[0] if question.startswith(("find", "report")) else "No definite answer."
+
+    assert (research("Why?"), desk.task.attempts) == ("report", 1)
+    assert [step.split(", so ")[1].split()[0] for step in desk.timeline()[0].tried] == ["narrowed", "split"]
+
+
 def test_a_repair_that_a_model_call_has_used_up_is_not_used_again(desk, say, ukemi_provider):
     ukemi_provider.fail("context_overflow", window=10)
     runs = []

@@ -238,6 +238,41 @@ def test_an_approved_call_that_is_never_made_is_no_success(desk):
     assert (shop.run(), shop.paid) == ("succeeded", [])
 
 
+@pytest.mark.parametrize("options", [{"once_per": "cents"}, {"idempotent": True}, {}])
+def test_an_approved_call_that_could_not_start_was_not_made(desk, options):
+    paid, is_up = [], []
+    pay = ukemi.tool(name="pay", approve=True, dependency=lambda: bool(is_up), **options)(lambda cents: paid.append(1))
+    handle = keyed(lambda n: ukemi.Toolbox([pay]).call("pay", {"cents": 5}).content)
+    incomplete(handle, 1)
+    desk.decide("answer", "approve")
+    incomplete(handle, 1)
+    assert desk.review.escalation.kind == "unmade_call"
+    is_up.append(True)
+    desk.decide("retry")
+    handle(1)
+    assert paid == [1]
+
+
+@pytest.mark.parametrize("options", [{"once_per": "cents"}, {}])
+def test_a_model_is_told_of_a_rejection(desk, options):
+    pay = ukemi.tool(name="pay", approve=True, **options)(lambda cents: "paid")
+    handle = keyed(lambda n: ukemi.Toolbox([pay]).call("pay", {"cents": 5}).content)
+    incomplete(handle, 1)
+    desk.decide("answer", "reject")
+    assert "ada rejected the call" in handle(1)
+
+
+def test_it_happened_needs_no_result(desk):
+    @ukemi.tool(once_per="ticket")
+    def refund(ticket: str) -> dict[str, int]:
+        raise TimeoutError
+
+    handle = keyed(lambda n: [refund("T1"), "done"])
+    incomplete(handle, 1)
+    desk.decide("answer", "it happened")
+    assert handle(1) == [None, "done"]
+
+
 def test_a_rejected_call_never_runs(desk):
     paid = []
     pay = ukemi.tool(approve=True)(lambda cents: paid.append(cents))

@@ -78,6 +78,7 @@ def test_a_review_stops_a_schedule_until_it_is_answered(desk, clock):
     with pytest.raises(NotAllowed, match="a later tick"):
         retry_task(desk.journal, skipped.id, by="ada")
     cancel_task(desk.journal, later.id, by="ada")
+    start_schedules(desk.journal)
     assert [task.state for task in desk.tasks()] == ["skipped", "cancelled"]
     assert retry_task(desk.journal, later.id, by="ada").id == live(desk).id
 

@@ -8,8 +8,12 @@ import ukemi
 from tests.support import eventually
 from tests.tasks import jobs
 from tests.tasks.processes import JOBS, machine_in
+from ukemi._tasks.advance import _claim, advance
 from ukemi._tasks.decisions import cancel_task
 from ukemi._tasks.operations import find_task
+from ukemi._tasks.places import in_a_thread
+from ukemi._tasks.watch import LEASE_S
+from ukemi._tasks.worker import Worker
 
 slow = pytest.mark.slow
 
@@ -31,6 +35,7 @@ def is_gone(pid):
         return True
 
 
+@slow
 def test_a_worker_runs_what_is_submitted_and_what_is_answered(desk_on_both, tmp_path):
     desk = desk_on_both
     plain, asks, loops = jobs.plain.submit(7), jobs.asks.submit(), [jobs.on_a_loop.submit() for _ in range(2)]
@@ -149,6 +154,40 @@ def test_one_retry_lifts_the_bench_in_a_running_worker(desk, machine, ukemi_prov
     ukemi_provider.heal()
     assert "10 tasks are queued" in machine.ukemi("review", "retry", desk.review.id).stdout
     assert [reaches(desk, outcome, "succeeded").attempts for outcome in outcomes] == [2] * 10
+
+
+@slow
+def test_code_that_breaks_under_a_worker_keeps_its_tasks(desk, machine):
+    module, code = machine.folder / "shop.py", "import ukemi\n@ukemi.task\ndef handle(): return 1\n"
+    module.write_text(code)
+    worker = machine.worker("--concurrency", "1", module="shop")
+    eventually(lambda: "worker ready" in machine.log(worker))
+    module.write_text("import not_installed")
+    outcomes = [ukemi.task(name="shop.handle")(lambda: None).submit() for _ in range(2)]
+    reaches(desk, outcomes[1], "review_required")
+    assert (desk.review.waiting, "not_installed" in desk.review.summary) == (2, True)
+    module.write_text(code)
+    desk.decide("retry")
+    reaches(desk, outcomes[1], "succeeded")
+
+
+def test_lost_and_answered_tasks_go_ahead_of_a_backlog(desk, clock):
+    order = []
+
+    @ukemi.task
+    def handle(name):
+        order.append(ukemi.ask("Well?") if name == "asks" else name)
+        worker.draining = len(order) == 5
+
+    advance(desk.journal, handle.submit("asks").id, in_a_thread)
+    _claim(desk.journal, handle.submit("lost").id, None)
+    for name in "abc":
+        handle.submit(name)
+    clock.advance(LEASE_S)
+    desk.decide("answer", "answered")
+    worker = Worker(desk.journal, in_a_thread, 1)
+    worker.run()
+    assert order == ["answered", "lost", "a", "b", "c"]
 
 
 @slow

@@ -56,6 +56,9 @@ class TaskHandle(Protocol):
     def approval(self, tool: str, arguments: Mapping[str, Any]) -> Steps[None]:
         """Returns if a person has approved exactly this call. Otherwise it raises, and the task pauses."""
 
+    def starts_call(self, tool: str, arguments: Mapping[str, Any]) -> None:
+        """The body of a tool with `approve` is about to run. Never blocks."""
+
 
 class Bounds:
     """What holds for everything inside a scope, an attempt or a task. Never changed once it is in use."""

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from sqlalchemy import ColumnElement, Table, func, select, tuple_
 
+from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.effects import UNSETTLED, effects
 from ukemi._journal.tables.events import events
-from ukemi._journal.tables.metrics import rollups, totals
-from ukemi._journal.tables.outbox import outbox
+from ukemi._journal.tables.metrics import rollups
+from ukemi._journal.tables.outbox import KEEP_TRYING_S, outbox
 from ukemi._journal.tables.reviews import reviews
-from ukemi._journal.tables.tasks import tasks
+from ukemi._journal.tables.tasks import STOPPED_SCHEDULE, tasks
 
 _BATCH = 2000  # rows a transaction, so that running work is not held up
 
@@ -23,11 +24,12 @@ def _old_rows(before: float) -> Iterator[tuple[str, Table, ColumnElement[bool]]]
     open_runs = select(effects.c.run_id).where(UNSETTLED)
     open_task = select(tasks.c.id).where(tasks.c.id == events.c.task_id, tasks.c.finished_at.is_(None)).exists()
     yield "events", events, (events.c.at < before) & events.c.run_id.not_in(open_runs) & ~open_task
-    yield "tasks", tasks, (tasks.c.finished_at < before) & tasks.c.key.is_(None)  # one with a key would run again
+    would_run_again = tasks.c.key.is_not(None) | STOPPED_SCHEDULE
+    yield "tasks", tasks, (tasks.c.finished_at < before) & ~would_run_again
     yield "reviews", reviews, reviews.c.decided_at < before
     yield "metrics", rollups, rollups.c.bucket + rollups.c.span <= before
-    yield "metrics", totals, totals.c.changed_at < before
-    yield "notifications", outbox, (outbox.c.created_at < before) & outbox.c.due_at.is_(None)
+    is_lost = outbox.c.due_at.is_(None) | (outbox.c.created_at < NOW - KEEP_TRYING_S)  # or its channel has gone
+    yield "notifications", outbox, (outbox.c.created_at < before) & is_lost
 
 
 def prune(journal: Journal, *, older_than: float, dry_run: bool = False) -> dict[str, int]:

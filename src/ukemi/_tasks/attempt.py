@@ -139,7 +139,7 @@ class Attempt:
             effect_ids=tuple(dict.fromkeys(each.effect_id for each in raised if isinstance(each, OutcomeUnknown))),
             traceback=_where(self.error) if ending.error and ending.source is None else None,
             awaited_review=next(inner, None),
-            memos=dict(self._handle.used),
+            memos=dict(self._handle.approvals),
         )
 
 

@@ -72,6 +72,8 @@ class Changes:
                 "review_id": None,
                 **(values or {}),
             }
+            if state == states.QUEUED:  # it keeps its place, ahead of whatever was submitted later
+                update["due_at"] = update.get("created_at", task.created_at)
             for name, value in update.items():
                 setattr(task, name, value)
             updates.append(update | {"wanted": task.id})

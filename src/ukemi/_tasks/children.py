@@ -150,10 +150,10 @@ class _Child:
 def _serve(pipe: Connection[Any, Any], pulse: _Pulse, modules: list[str]) -> None:
     _answer_only_to_parent()
     housekeeping.leaves_it_to_others = True
-    load(modules)
-    journal, runner = task_journal(), None
-    follower.share()
+    runner = None
     with suppress(EOFError, BrokenPipeError, ConnectionResetError):
+        journal = _loaded(pipe, modules)
+        follower.share()
         while True:
             claim: Claim = pipe.recv()
             definition = definitions.get(claim.task.name)
@@ -166,6 +166,18 @@ def _serve(pipe: Connection[Any, Any], pulse: _Pulse, modules: list[str]) -> Non
                 stream.flush()
             pipe.send(ending)
     recorder.flush()
+
+
+def _loaded(pipe: Connection[Any, Any], modules: list[str]) -> Journal:
+    """Code that has broken since the worker started stops its tasks under one review, not as so many crashes."""
+    while pipe.poll(None):
+        try:
+            load(modules)
+            break
+        except Exception as error:
+            pipe.recv()
+            pipe.send(internal_error(f"The worker's modules can no longer be imported: {describe(error)}"))
+    return task_journal()
 
 
 def _attempt(journal: Journal, definition: Definition | None, claim: Claim, pulse: _Pulse, runner: Any) -> Ending:

@@ -58,4 +58,4 @@ class Ending:
     traceback: str | None = None
     tried: tuple[str, ...] = ()
     effect_ids: tuple[str, ...] = ()  # whose outcome it met as unknown
-    memos: Memos = field(default_factory=dict)  # approvals that it has used
+    memos: Memos = field(default_factory=dict)  # approvals, and whether their calls were made

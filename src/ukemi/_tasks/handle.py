@@ -21,7 +21,7 @@ from ukemi._calls.frames import Frame, Setback, running
 from ukemi._cascade.steps import Steps, Store
 from ukemi._diagnosis.catalogue import known
 from ukemi._diagnosis.redact import redact
-from ukemi._journal.codec import canonical, redacted
+from ukemi._journal.codec import canonical, redacted, to_json
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.tasks import tasks
 from ukemi._reviews.review import APPROVE, REJECT
@@ -57,9 +57,9 @@ class Handle:
         self._journal, self._task, self._pulse = journal, claim.task, pulse
         self.id, self.type = claim.task.id, claim.task.type
         self.memos: Memos = dict(claim.memos)
-        self.used: Memos = {}  # approvals
+        self.approvals: Memos = {}  # those that this attempt has looked up, and whether it has made their calls
         self.question: Question | None = None  # the first that has no answer
-        self._cleared = 0  # approved calls that have yet to pass the fence
+        self._starting: Memos = {}  # approved calls that are on their way
         self._busy: dict[object, float] = {}
         self._uses: dict[str, Counter[Frame | None]] = {}
         self._unsafe_is_stored = False
@@ -81,10 +81,10 @@ class Handle:
 
     def fence(self, connection: Connection) -> None:
         self._require_claim(connection)
-        if self.question is not None and not self._cleared:  # the body has swallowed it, and carried on
+        if self.question is not None and not self._starting:  # the body has swallowed it, and carried on
             raise EscalateError(self.question.needed, self.question.answers)
-        self._cleared = max(self._cleared - 1, 0)
-        write_memos(connection, self.id, dict(self.used))
+        # With the intent: after a crash the effect is replayed, and does not come here again.
+        write_memos(connection, self.id, self.approvals | self._starting)
 
     def starts_unsafe(self, tool: str) -> None:
         """Written before the tool runs, so that a crash does not forget it."""
@@ -95,15 +95,19 @@ class Handle:
         self._unsafe_is_stored = True
 
     def approval(self, tool: str, arguments: Mapping[str, Any]) -> Steps[None]:
-        key = APPROVAL + _digest(canonical([tool, arguments]))
+        key = _approval_key(tool, arguments)
         memo = self.memos.get(key)
         if memo is None:
             self.pause(self._ask_to_approve(key, tool, arguments))
         if memo["answer"] != APPROVE:
             raise Rejected(f"{memo['by']} rejected the call {memo['call']}. Do not make it in another way.")
-        self.used[key] = memo | {"made": True}
         yield Store(partial(self.remember, {}))  # an abandoned attempt may not use it
-        self._cleared += 1
+        self.approvals.setdefault(key, memo)
+        self._starting[key] = memo | {"made": True}
+
+    def starts_call(self, tool: str, arguments: Mapping[str, Any]) -> None:
+        if self._starting and (made := self._starting.pop(key := _approval_key(tool, arguments), None)):
+            self.approvals[key] = made
 
     def pause(self, question: Question) -> NoReturn:
         """The task waits for an answer, whether or not the exception is swallowed."""
@@ -131,12 +135,13 @@ class Handle:
             return f"{kind}:{path}:{uses.total()}"
 
     def unmade_calls(self) -> Memos:
-        memos = (self.memos | self.used).items()
+        memos = (self.memos | self.approvals).items()
         return {key: memo for key, memo in memos if key.startswith(APPROVAL) and is_unmade(memo)}
 
     def _ask_to_approve(self, key: str, tool: str, arguments: Mapping[str, Any]) -> Question:
         call = f"{tool}({json.dumps(redacted(dict(arguments)), ensure_ascii=False)})"
-        replaced = {other: memo for other, memo in self.unmade_calls().items() if memo["tool"] == tool}
+        unmade = self.unmade_calls().items()
+        replaced = {other: memo for other, memo in unmade if memo["tool"] == tool and other not in self._starting}
         instead = "".join(
             f" It replaces {memo['call']}, which was approved and not made." for memo in replaced.values()
         )
@@ -158,6 +163,10 @@ def is_in_effect() -> bool:
 
 def is_unmade(approval: Mapping[str, Any]) -> bool:
     return approval["answer"] == APPROVE and not approval.get("made")
+
+
+def _approval_key(tool: str, arguments: Mapping[str, Any]) -> str:
+    return APPROVAL + _digest(canonical([tool, to_json(arguments)]))
 
 
 def answer_key(key: str) -> str:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from sqlalchemy import select
+
 from ukemi._cascade.events import DEFAULT_WORKSPACE
 from ukemi._journal.database import Journal
-from ukemi._journal.tables.tasks import LIVE_TICK, tasks
+from ukemi._journal.tables.tasks import LIVE_TICK, STOPPED_SCHEDULE, tasks
 from ukemi._tasks.changes import changing
 from ukemi._tasks.definition import definitions
 from ukemi._tasks.record import TASKS, read_tasks
 from ukemi._tasks.states import QUEUED
 from ukemi.errors import SettingsError
+
+_log = logging.getLogger("ukemi")
 
 
 def load(modules: Sequence[str]) -> None:
@@ -44,13 +49,22 @@ def start_schedules(journal: Journal) -> None:
                 continue
             every = definition.every if workspace == (definition.workspace or DEFAULT_WORKSPACE) else None
             if every != task.every and task.state == QUEUED and not task.attempts:
-                changes.move([task], "cancel", details={"by": "a deploy", "reason": "its schedule has changed"})
+                changes.move(
+                    [task], "cancel", {"every": None}, details={"by": "a deploy", "reason": "its schedule has changed"}
+                )
                 del live[workspace, name]
             elif every != task.every:
                 changes.connection.execute(tasks.update().where(tasks.c.id == task.id).values(every=every))
         for each in definitions.values():
             workspace = each.workspace or DEFAULT_WORKSPACE
-            if each.every and (workspace, each.name) not in live:
+            if not each.every or (workspace, each.name) in live:
+                continue
+            stopped = select(tasks.c.id).where(
+                STOPPED_SCHEDULE, tasks.c.workspace == workspace, tasks.c.name == each.name
+            )
+            if tick := changes.connection.scalar(stopped):
+                _log.warning("ukemi: %s was cancelled. To have it tick again: ukemi tasks retry %s", each.name, tick)
+            else:
                 changes.schedule(workspace, each.name, each.type, each.every, last=None)
 
 

@@ -60,9 +60,10 @@ def _lead(journal: Journal, own: _Job, others: list[_Job]) -> None:
     except Exception as error:
         if not others or isinstance(error, JournalError):
             raise
-        return _lead(journal, own, [])
-    for job, result in zip(jobs, results, strict=True):
-        job.done = result
+        _lead(journal, own, [])
+    else:
+        for job, result in zip(jobs, results, strict=True):
+            job.done = result
 
 
 if hasattr(os, "register_at_fork"):

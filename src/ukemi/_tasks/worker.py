@@ -25,7 +25,7 @@ from ukemi._tasks.watch import LEASE_S
 from ukemi.errors import JournalError
 
 POLL_S = 0.5
-SWEEP_S = 10.0
+SWEEP_S = 5.0
 
 _log = logging.getLogger("ukemi")
 
@@ -33,7 +33,7 @@ _HAS_A_TIME = tasks.c.due_at.is_not(None)
 _NEXT_NAME = select(func.min(tasks.c.name)).where(_HAS_A_TIME, tasks.c.name > bindparam("after"))
 _SOONEST = select(tasks.c.due_at - NOW, tasks.c.id).where(_HAS_A_TIME, tasks.c.name == bindparam("name"))
 _SOONEST = _SOONEST.order_by(tasks.c.due_at).limit(bindparam("most"))
-_LEASED = TASKS.where(tasks.c.name == bindparam("name"), tasks.c.due_at > NOW, tasks.c.due_at <= NOW + LEASE_S)
+_LEASED = TASKS.where(tasks.c.name == bindparam("name"), tasks.c.due_at <= NOW + LEASE_S, tasks.c.state == RUNNING)
 
 
 class Worker:
@@ -68,7 +68,7 @@ class Worker:
         try:
             if time.monotonic() - self._swept_at >= SWEEP_S:
                 self._swept_at = time.monotonic()
-                found += [(0.0, task_id) for task_id in self._sweep()]
+                found += [(-math.inf, task_id) for task_id in self._sweep()]
             with self._journal.read() as connection:
                 for name in _names_with_work(connection):
                     soonest = connection.execute(_SOONEST, {"name": name, "most": most + len(taken)}).all()
@@ -88,13 +88,12 @@ class Worker:
         return sorted((delay, task_id) for task_id, delay in delays.items())[:most]
 
     def _sweep(self) -> list[str]:
-        """The tasks of processes that are known to be dead need not wait for their leases to end."""
+        """Lost attempts. They wait neither behind a backlog nor, if their process is known to be dead, for a lease."""
         notice_losses(self._journal)
         resume_settled(self._journal)
         with self._journal.read() as connection:
             names = [name for name in _names_with_work(connection) if name in definitions]
-            query = _LEASED.where(tasks.c.state == RUNNING)
-            leased = [task for name in names for task in read_tasks(connection, query, name=name)]
+            leased = [task for name in names for task in read_tasks(connection, _LEASED, name=name)]
         return [task.id for task in leased if is_lost(self._journal, task)]
 
     def _advance(self, task_id: str) -> None:

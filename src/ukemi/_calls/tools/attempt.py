@@ -78,12 +78,18 @@ class ToolAttempt:
 
         key = yield from self._key()
         try:
+            codec = tool.codec
+        except NotJson as error:
+            raise fault(
+                "EXECUTION.CRASHED", f"An effect's result has to be recorded, but {error}.", cause="bug"
+            ) from None
+        try:
             return Effect(
                 tool=tool.name,
                 key=key,
                 arguments=tool.shape.data(self.arguments),
                 body=self._effect_body,
-                codec=tool.codec,
+                codec=codec,
                 workspace=bounds.workspace,
                 run_id=self.run.report.id,
                 task_id=bounds.task.id if bounds.task else None,
@@ -205,6 +211,8 @@ class ToolAttempt:
 
         self.run.progress(seconds or 0.0)
         self.started = True
+        if tool.approve and (task := self.run.bounds.task) is not None:
+            task.starts_call(tool.name, tool.shape.data(self.arguments))
         call = partial(self._call, arguments)
         launch = partial(execute, name=tool.name, runs_in=note_thread)
         if not tool.isolate:

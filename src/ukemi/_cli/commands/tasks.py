@@ -110,7 +110,7 @@ def cancel(task_id: TaskId, as_json: AsJson = False) -> None:
     from ukemi._tasks.decisions import cancel_task
 
     task = cancel_task(existing_journal(), task_id, by=person())
-    stops = " Its schedule stops until you retry it, or a worker next starts." if task.every else ""
+    stops = " Its schedule stops until you retry it." if task.every else ""
     _report(task, f"is cancelled.{stops}", as_json)
 
 

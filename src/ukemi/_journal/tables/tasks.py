@@ -51,6 +51,8 @@ tasks = Table(
     Index("ukemi_tasks_live_tick", "workspace", "name", unique=True, **_where(LIVE_TICK)),
 )
 
+STOPPED_SCHEDULE = tasks.c.every.is_not(None) & (tasks.c.state == "cancelled")
+
 # The timeline: how each attempt ended, and what people decided.
 task_history = Table(
     "ukemi_task_history",
