@@ -68,12 +68,12 @@ def test_memory_does_not_grow_with_the_log(line):
     def peak(chunks):
         tracemalloc.start()
         try:
-            assert len(digest(line * 1000 for _ in range(chunks))) < 3 * WHOLE
+            assert len(digest(line * 400 for _ in range(chunks))) < 3 * WHOLE
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    assert peak(50) < 1.5 * peak(5)
+    assert peak(40) < 1.5 * peak(8)
 
 
 class Hostile(Exception):

@@ -53,7 +53,7 @@ def test_bad_use_is_named(arguments, complaint):
 def test_a_bad_line_is_reported_and_the_others_are_answered(encoding):
     lines = [
         json.dumps(
-            {"text": "No\u2028thanks", "status": 429, "headers": {"Retry-After": "3"}, "id": 1}, ensure_ascii=False
+            {"text": "No\u2028thanks", "status": "429", "headers": {"Retry-After": "3"}, "id": 1}, ensure_ascii=False
         ),
         "{not json",
         "",

@@ -120,7 +120,7 @@ def slow(client):
     return pytest.param(client, marks=pytest.mark.slow)  # each takes seconds to import
 
 
-KEEP_THE_BODY = [by_openai, by_anthropic, slow(by_google), by_ollama, by_httpx, by_httpx2, by_requests]
+KEEP_THE_BODY = [by_openai, slow(by_anthropic), slow(by_google), by_ollama, by_httpx, by_httpx2, by_requests]
 CLIENTS = [*KEEP_THE_BODY, slow(by_boto3), by_aiohttp, by_urllib]
 
 

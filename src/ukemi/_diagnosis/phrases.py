@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
+from operator import or_
 from typing import Generic, NamedTuple, TypeVar
 
 from ukemi._diagnosis.words import words_in
@@ -54,18 +55,20 @@ class Phrase:
 
     @cached_property
     def _patterns(self) -> list[re.Pattern[str]]:
-        return [re.compile(source) for source in self._sources]  # most phrases are never needed
+        """Made on first use, since most phrases are never needed. The first clause comes last."""
+        return [re.compile(source) for source in reversed(self._sources)]
 
     def find(self, passage: Passage) -> Span | None:
         """Where the phrase's first clause stands, if all of it holds."""
         for keys in self.keys:
             if keys.isdisjoint(passage.present):
                 return None
-        first, *others = self._patterns
-        found = first.search(passage.line)
-        if found is None or (others and not all(other.search(passage.line) for other in others)):
-            return None
-        return passage.line.count(" ", 0, found.start()), passage.line.count(" ", 0, found.end())
+        start = end = 0
+        for pattern in self._patterns:
+            if (found := pattern.search(passage.line)) is None:
+                return None
+            start, end = found.span()
+        return passage.line.count(" ", 0, start), passage.line.count(" ", 0, end)
 
 
 class Index(Generic[T]):
@@ -73,22 +76,18 @@ class Index(Generic[T]):
 
     def __init__(self, entries: Iterable[tuple[Phrase, T]]) -> None:
         self._entries = list(entries)[::-1]  # the highest bit is the cheapest to find
-        # For each word, as the bits of a number: the phrases of which it is the rarest word, and the second rarest.
-        self._first: dict[str, int] = {}
-        self._second: dict[str, int] = {}
+        # For each word, as the bits of a number: the phrases of which it is the rarest word, and above those, the
+        # phrases of which it is the second rarest.
+        self._bits: dict[str, int] = {}
         for position, (phrase, _) in enumerate(self._entries):
-            for table, keys in ((self._first, phrase.keys[0]), (self._second, phrase.keys[:2][-1])):
+            for keys, bit in ((phrase.keys[0], position), (phrase.keys[:2][-1], position + len(self._entries))):
                 for word in keys:
-                    table[word] = table.get(word, 0) | 1 << position
+                    self._bits[word] = self._bits.get(word, 0) | 1 << bit
 
     def matches(self, passage: Passage) -> list[tuple[T, Span]]:
         """Each value once, in the order given, with the place of the first of its phrases that holds."""
-        first = second = 0
-        for word in self._first.keys() & passage.present:
-            first |= self._first[word]
-        for word in self._second.keys() & passage.present:
-            second |= self._second[word]
-        likely = first & second
+        both = reduce(or_, filter(None, map(self._bits.get, passage.present)), 0)
+        likely = both & both >> len(self._entries)
         found: list[tuple[T, Span]] = []
         while likely:
             position = likely.bit_length() - 1

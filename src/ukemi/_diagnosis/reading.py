@@ -52,11 +52,11 @@ _ADDRESS = re.compile(  # a URL, a path, a test's name or a setting
     r"|[\w./\\-]{1,120}\.(?:py|[jt]sx?|go|rs|json|txt|md|log|csv)\b|test_\w+|Test[A-Z_]\w*"
     r"|\w{1,40}=(?:\d|None|False|null)[\w.]*)"
 )
-_A_REQUEST_PART = "token|tool|message|role|think|reason|content|key|user|assistant|system|format|input|temp|choices"
-_SETTING_NAME = re.compile(rf"(?<![\w.])(?![\w.]{{0,60}}(?:{_A_REQUEST_PART}))\w{{1,40}}[_.][\w.]{{1,60}}`?(?= must )")
+_REQUEST_PART = "token|tool|message|role|think|reason|content|key|user|assistant|system|format|input|temp|choice|cost"
+_SETTING_NAME = re.compile(rf"(?<![\w.])(?![\w.]{{0,60}}(?:{_REQUEST_PART}))\w{{1,40}}[_.][\w.]{{1,60}}`?(?= must )")
 _QUOTED_NAME = re.compile(  # unless it is an error code, or a part of a model request
     r"[\"'`](?:(?<=[a-z] .)|(?<=Error: .))(?<!code .)(?<!type .)(?<!rror .)(?<!ason .)(?<!with .)(?<!rned .)(?<!atus .)"
-    rf"(?![^\"'`\s]{{0,40}}(?:{_A_REQUEST_PART}))"
+    rf"(?![^\"'`\s]{{0,40}}(?:{_REQUEST_PART}))"
     r"[a-z][\w.-]{0,80}[\"'`]"
 )
 _TOOL_NAME = re.compile(r"ool (?!tool)[a-z]{1,30}[_-][\w-]+")

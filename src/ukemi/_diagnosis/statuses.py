@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ukemi._diagnosis.model import Layer
 from ukemi._diagnosis.rule import Weight
 
 # fmt: off
@@ -22,6 +23,7 @@ _ONLY = {
     402: ("quota", "rate_limited", "business_rule"),
     429: ("rate_limited", "quota", "permission", "overloaded", "busy"),
 }
+_FROM_A_MODEL = {404: "model_unavailable", 409: "busy", 410: "model_unavailable"}
 _GATEWAYS = frozenset((408, 502, 503, 504, *range(520, 526), 530))
 _LISTED = ("config", "permission", "auth", "crash", "invalid_output", "unsupported_feature")
 _NUMBER = re.compile(r"[45]\d\d(?![\w%/-]|[.,:]\d)")
@@ -38,7 +40,9 @@ _AFTER = re.compile(
 _A_COUNT = re.compile(r" (?:tokens|bytes|char|ms|seconds|items|rows|files|lines|tests|passed)")
 
 
-def cause_of(status: int) -> tuple[str, Weight] | None:
+def cause_of(status: int, layer: Layer) -> tuple[str, Weight] | None:
+    if layer == "model" and status in _FROM_A_MODEL:
+        return _FROM_A_MODEL[status], Weight.LOOSE
     if status in _CAUSES:
         return _CAUSES[status], Weight.STATUS
     if status < 400:

@@ -69,9 +69,8 @@ def findings(text: str, reading: Reading, status: int | None, classes: list[str]
     ]
     if layer != "model" and (report := report_in(text)):
         found = _within_report(report[0].cause, report[0].name, report[1], found) + found
-    if status and (meaning := statuses.cause_of(status)):
-        cause = "model_unavailable" if status in (404, 410) and layer == "model" else meaning[0]
-        found.append(Finding(cause, Weight.LOOSE if cause != meaning[0] else meaning[1], "status", str(status)))
+    if status and (meaning := statuses.cause_of(status, layer)):
+        found.append(Finding(*meaning, "status", str(status)))
     found += filter(None, (_class_finding(name, layer) for name in dict.fromkeys(classes)))
     found.sort(key=lambda finding: -finding.weight)
     return [each._replace(cause=here) if (here := _IN_LAYER.get((layer, each.cause))) else each for each in found]
@@ -81,9 +80,9 @@ def confidence(found: list[Finding]) -> float:
     """That of the first finding: more if evidence of another sort agrees, less if a close rival says otherwise."""
     best = found[0]
     kind = FAMILIES[best.cause].kind
+    value = _CONFIDENCE[best.weight]
     agreed = {other.source for other in found if FAMILIES[other.cause].kind == kind}
     rivals = [other for other in found if FAMILIES[other.cause].kind != kind and other.weight > Weight.HINT]
-    value = _CONFIDENCE[best.weight]
     if len(agreed) > 1:
         value += (1 - value) * 0.45
     if rivals and best.weight < Weight.REPORT and best.weight - rivals[0].weight <= _CLOSE:

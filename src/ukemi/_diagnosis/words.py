@@ -43,7 +43,7 @@ _SAME_AS = {
 }
 # fmt: on
 # Their stems are other words: what is "blocked" is no "block".
-_KEPT_WHOLE = frozenset(("note", "loading", "nothing", "starting", "retrying", "blocked", "rights", "supported"))
+_KEPT_WHOLE = {"note", "loading", "deploying", "nothing", "starting", "retrying", "blocked", "rights", "supported"}
 
 
 def tokens(text: str) -> list[str]:

@@ -129,6 +129,8 @@ def _failure_in(line: str) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError('expected an object, such as {"text": "..."}')
     failure = {name: record[name] for name in _FIELDS if record.get(name) is not None}
+    if (status := str(failure.get("status")).removesuffix(".0")).isdecimal():  # as a data frame exports it
+        failure["status"] = int(status)
     for name, value in failure.items():
         if not isinstance(value, _FIELDS[name][0]):
             raise ValueError(f"{name}: expected {_FIELDS[name][1]}")

@@ -26,10 +26,11 @@ RULES = (
          "safety reasons|concerns|settings_blocked|check_failed; considered high risk;"
          "sensitive words|information & detected|contain; input|output .. sensitive & new_sensitive;"
          "matched public code; check .. safety ratings; push .. contain secrets; prompt|content shield;"
-         "triggered .. filter|filters|classifier; contravenes|breaches|against .. policy|guidelines|policies",
+         "triggered .. filter|filters|classifier; contravenes|breaches|against .. policy|guidelines|policies;"
+         "finish reason 3|4 & candidate",
          "The request was rejected by the safety system.",
-         unless="content filter .. unavailable|timeout|not_filtered|down; content security policy; data policy;"
-                "row level security; no endpoints; cors"),
+         unless="content filter .. unavailable|timeout|down; contents not filtered; content security policy;"
+                "data policy; row level security; no endpoints; cors"),
     Rule("policy", GENERAL,
          "refusal; prompt|response|output|content|candidate ... blocked; blocked prompt; usage policy|guidelines;"
          "i cannot help|assist|comply; content blocked",
@@ -46,7 +47,7 @@ RULES = (
     Rule("config", DECISIVE,
          "docker daemon & cannot connect|running; test|live mode & live|test mode key; testmode|livemode key;"
          "no endpoints .. data_policy|guardrail_restrictions|matching_data; enable auto tool choice;"
-         "requires .. jinja|server_flags; server ... start .. with .. embeddings",
+         "requires .. jinja; server ... start .. with .. embeddings",
          "This object exists in live mode, but a test mode key was used.",
          unless="permission denied"),
     Rule("quota", DECISIVE,

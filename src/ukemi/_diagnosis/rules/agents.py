@@ -31,7 +31,7 @@ RULES = (
          "repeated|identical|same .. tool_call|action|calls & times|again|loop|consecutive|row;"
          "repeating .. same|itself",
          "A loop was detected: the agent keeps making one call.",
-         unless="redirect; import|dependency cycle"),
+         unless="redirect; import|dependency cycle; same chunk"),
     Rule("max_turns", SPECIFIC,
          f"max .. {_TURNS} .. {OVER}; {OVER} .. max .. {_TURNS}; {_TURNS}|turn|step limit .. {OVER}|stopped;"
          f"{OVER}|due .. {_TURNS} limit; error max turns; graph recursion; need more steps;"
@@ -87,9 +87,11 @@ RULES = (
          "no response .. model|llm|returned; invalid json response body & unexpected end; without sending .. chunks;"
          "choices .. null|none|empty|missing; null|none .. choices; invalid response ... choices;"
          "content|candidates .. missing from .. response; returned|came_back|produced .. nothing;"
-         f"no content .. {_OUTPUT}; {_OUTPUT} .. without .. content|text",
+         f"no content .. {_OUTPUT}; {_OUTPUT} .. without .. content|text; none returned & part|candidates;"
+         "0 choices|candidates; zero length|bytes; model output ... empty; returned|produced ... no answer|text;"
+         f"invalid response object; {CANNOT} get json response",
          "The model returned an empty response.",
-         unless="must|cannot .. empty; non empty; invalid request; 400"),
+         unless="must|cannot empty; must not empty; non empty; invalid request; 400"),
     Rule("empty_output", SPECIFIC,
          "expecting value line 1 column 1; eof while parsing ... column 0; unexpected end json input",
          "Expecting value: line 1 column 1 (char 0)", only="model",

@@ -4,7 +4,10 @@ from ukemi._diagnosis.rule import Rule
 from ukemi._diagnosis.rules.terms import DECISIVE, GENERAL, LOOSE, OVER, PLAIN, SPECIFIC
 
 _LONG = "daily|monthly|weekly|per_day|per_month|per_week|by_day|tpd|rpd|24_hours|86400|per_d|calls_month"
-_SHORT = "per_minute|per_min|per_second|per_sec|by_minute|tpm|rpm|qps|rps|qpm|itpm|otpm|request_min|per_60"
+_SHORT = (
+    "per_minute|per_min|per_second|per_sec|by_minute|per_60|tpm|rpm|qps|rps|qpm|itpm|otpm"
+    "|requests_min|calls_min|tokens_min|queries_min"
+)
 _LIMIT = "limit|quota|allowance|cap|allocation|budget"
 _MONEY = "credit|balance|funds|budget|wallet"
 _GONE = "exhausted|depleted|too_low|insufficient|used_up|run_out|empty|exceeded|expired|negative|zero|spent"
@@ -15,6 +18,13 @@ RULES = (
          f"{OVER} ... {_SHORT}; {_SHORT} .. {OVER}",
          "This plan has a daily limit of 900, and you exceeded the one of 30 per minute.",
          unless=f"{OVER} ... {_LONG}; {_LONG} .. {OVER}; per day per; limit|value 0"),
+    Rule("rate_limited", DECISIVE,
+         f"{OVER} ... {_SHORT} ... {_LONG}; in flight .. requests|calls & credits|limit|budget;"
+         f"{_LIMIT} .. minute|second .. {OVER}; {_LIMIT} {OVER} minute;"
+         f"{_LIMIT}|requests|tokens|calls in|every|each .. minute",
+         "Rate limit exceeded: 20 requests per minute, 200 per day.",
+         unless=f"per day per; limit|value 0; {_LONG} ... {OVER}; {OVER} .. {_LONG};"
+                "reset|resets|again|retry ... minute; too large"),
     Rule("quota", DECISIVE,
          f"{_LONG} ... {_LIMIT}|{OVER}|credits; {_LIMIT}|{OVER}|too_many ... {_LONG}; tpd|rpd; quota & per day;"
          "limit|quota_value|limit_value 0 & quota|rate_limit; 今日|每日|本月|当日|每月 ... 上限|限额|额度|用完;"
@@ -23,14 +33,13 @@ RULES = (
          "每天|每周|本周 ... 上限|限额|额度",
          "You have used all 200 requests per day of this quota."),
     Rule("quota", DECISIVE,
-         f"insufficient|out|no|no_more|no_remaining|low .. {_MONEY}; {_MONEY} .. {_GONE};"
-         f"used|consumed all .. credits; {OVER} .. budget|credits; spend|spending|billing|cost|credit|hard limit|cap;"
-         "insufficient .. quota; requires|need more credits; can only afford;"
-         "payment required|overdue|failed|past_due; arrearage|arrears;"
+         f"{_MONEY} .. {_GONE}; used|consumed all .. credits; {OVER} .. budget|credits;"
+         "spend|spending|billing|cost|credit|hard limit|cap; insufficient .. quota; requires|need more credits;"
+         "can only afford; payment required|overdue|failed|past_due; arrearage|arrears;"
          "overdue|unpaid .. payment|invoice|account|balance; extra usage; not credits; positive balance;"
          "trial|subscription|plan .. expired|ended|lapsed|inactive; no active subscription|plan; out searches;"
          "余额不足|欠费|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已; quota not enough; good standing;"
-         "credit|credits .. required|needed",
+         f"credit|credits .. required|needed; insufficient|out|no|no_more|no_remaining .. {_MONEY}",
          "Your balance is too low to run this request.",
          unless="thinking|token|reasoning|retry|queue|time|turn|step|iteration|context budget; budget tokens;"
                 "card declined; load balancer; no budget .. thinking; no credits charged|deducted|used|consumed"),
@@ -56,7 +65,9 @@ RULES = (
          "wait # seconds required; request limit exceeded; no deployments available; cooldown|cooling_down;"
          "burst .. limit|rate; 频繁|速率限制|限流|频率|并发|限速; request limit reached;"
          "too many .. short time|period; calls|requests every|per # s|seconds|minute; limiting requests;"
-         "request frequency",
+         "request frequency; too many requests & forbidden|403|denied; faster than .. allows|allowed|limit;"
+         "# requests|calls|queries minute|second; request|call|job at time;"
+         "too many .. queued|pending|active|running",
          "You are sending requests too quickly.",
          unless=f"{_LONG}; quota|credit|billing|balance"),
     Rule("rate_limited", GENERAL,
@@ -68,7 +79,7 @@ RULES = (
          "Rate limited."),
     Rule("quota", GENERAL,
          f"quota .. {OVER}; {OVER}|over .. quota; top up; add|buy|purchase .. credits|funds; add .. payment method;"
-         "额度|配额; recharge; 充值",
+         f"额度|配额; recharge; 充值; low .. {_MONEY}",
          "The project's quota was exceeded.",
          unless="disk quota; resource exhausted .. quota"),
     Rule("rate_limited", PLAIN,

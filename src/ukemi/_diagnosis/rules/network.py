@@ -13,7 +13,7 @@ RULES = (
          "connection slots; queue pool limit; pool .. exhausted; 负载已饱和|负载过高|繁忙|过载|访问量过大;"
          "more traffic|requests than .. can; max .. clients|connections .. reached;"
          "degraded & function|service|model|performance; insufficient system resource & finish_reason;"
-         "worker .. request limit",
+         "worker .. request limit; 负载较高|算力紧张|资源不足",
          "We are seeing high demand for this model.",
          unless="quota will reset; per day"),
     Rule("busy", DECISIVE,
@@ -43,11 +43,15 @@ RULES = (
          f"overloaded; queue .. full; server|service|model|system .. busy; pending requests .. {OVER};"
          "no healthy upstream; no available workers|servers|instances|replicas; temporarily unavailable;"
          "under|scheduled maintenance; no available accounts|channels|keys|backends|nodes|capacity;"
-         "saturated|congested|congestion; load shedding; circuit .. open; running hot; too many people|users",
+         "saturated|congested|congestion; load shedding; circuit .. open; running hot; too many people|users;"
+         "no .. backend|worker|instance|replica|node|brokers|slot|capacity available; all .. unhealthy|busy|down;"
+         "preempted",
          "The engine is overloaded."),
     Rule("busy", SPECIFIC,
          "ebusy|etxtbsy|eagain; resource|device|file|llm .. busy; no slots; operation .. in progress;"
-         "too many open files; execution context destroyed; emfile; still initializing|processing|indexing|starting",
+         "too many open files; execution context destroyed; emfile; still initializing|processing|indexing|starting;"
+         "still loaded|loading|deploying; model|endpoint|instance|server deploying|initializing|restarting|booting;"
+         "repository|file|resource|record locked",
          "Device or resource busy"),
     Rule("connection", SPECIFIC,
          "econnreset|econnrefused|econnaborted|ehostunreach|enetunreach|epipe; connection refused|reset;"
@@ -64,11 +68,13 @@ RULES = (
          f"{CANNOT} parse|read|decode|process .. stream|chunk|sse|event; incomplete json segment;"
          "not receive ... stream; response|stream .. stopped|stalled|incomplete|died|broke_off;"
          "missing|no finish reason; mid stream|response; error .. sse|stream;"
-         "transferencodingerror|chunkedencodingerror",
+         "transferencodingerror|chunkedencodingerror; stream removed|destroyed; decompressing|decompression; 中断",
          "The stream ended before the final event."),
     Rule("timeout", GENERAL,
          "timeout; etimedout|esockettimedout; deadline exceeded|expired; took too long; no response .. within|after;"
-         "超时; context canceled; operation aborted|canceled & aborterror|taskcanceledexception|499",
+         "超时; context canceled; operation aborted|canceled & aborterror|taskcanceledexception|499; time limit;"
+         f"{OVER}|within|after # s|seconds|ms & execution|latency|responding|respond|waiting;"
+         "not responding|responsive; unresponsive",
          "The read operation timed out.",
          unless="timeout must|parameter; invalid .. timeout"),
     Rule("connection", GENERAL,
@@ -79,7 +85,9 @@ RULES = (
          "terminating connection; unreachable; dns; read|write error; communications link; closed resource;"
          "网络错误|连接失败|网络异常; eof; gnutls; close frame; offline; no internet; tunnel .. failed|error;"
          "address .. unavailable; cannot assign requested address; bad connection; send|recv failure;"
-         f"{CANNOT} read|send|write .. request|response & body|eof|socket; upstream .. {_CUT}; client closed request",
+         f"{CANNOT} read|send|write .. request|response & body|eof|socket; upstream .. {_CUT}; client closed request;"
+         "error communicating; error occurred while sending; no connection; invalid http response; err http;"
+         "bad file descriptor; 连接 .. 断开|中断|重置",
          "Server disconnected without sending a response.",
          unless="parsing|scanning|syntaxerror|eoferror"),
     Rule("overloaded", GENERAL,
@@ -89,7 +97,9 @@ RULES = (
          "bad gateway; server error while processing; error .. on side|end; error occurred while processing request;"
          "transient|temporary .. error|failure|issue|problem; unexpected error during processing; unexpected token <;"
          "hash sum mismatch; mirror sync; try request again; can retry request; finish reason error; response failed;"
-         "model error & 500; transient|intermittent; retryable true; can .. retried; safe retry; unexpected internal",
+         "model error & 500; transient|intermittent; retryable true; can .. retried; safe retry; unexpected internal;"
+         "invalid character <; expected ... html; got|received|returned .. html;"
+         "error .. processing|handling|generating .. model|request & 500|502",
          "Bad Gateway"),
     Rule("overloaded", PLAIN,
          "try|retry|again|back|resend .. later|shortly|moment|soon|few_minutes|few_seconds|little_while; temporarily",
@@ -100,7 +110,7 @@ RULES = (
          "内部错误|服务异常|服务器错误|系统错误; something went wrong; if .. persists; outage|incident;"
          "cluster|service|server|site .. down; too much .. load|traffic;"
          f"{CANNOT} process|complete|handle|serve .. request & try_again|retry|later|time; upstream .. failed;"
-         "system error; unexpected .. status|state & server|upstream",
+         "system error; unexpected .. status|state & server|upstream; 请重试|稍候",
          "An internal error has occurred.",
          unless="400|422"),
     Rule("overloaded", LOOSE,
@@ -111,8 +121,10 @@ RULES = (
     Rule("server_error", HINT,
          "try again; unavailable; retry request; something went wrong; unexpected|unknown error; aborted|terminated",
          "Something went wrong."),
+    # What is wrong with a request comes with a 4xx. Without one, a model's failure is seldom the caller's.
     Rule("server_error", HINT,
-         "stream|chunk|upstream|provider|backend|generation|inference & error|failed|unexpected",
+         "stream|chunk|upstream|provider|backend|inference|server|worker|response & error|failed|invalid|no|not;"
+         "api error",
          "The provider failed.", only="model"),
 )
 # fmt: on

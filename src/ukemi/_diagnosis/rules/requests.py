@@ -54,12 +54,12 @@ RULES = (
          "unexpected|expected .. role; first|last|final .. message|turn|block .. must|cannot; assistant .. prefill;"
          "conversation|messages must .. start|end|begin; system message .. must .. first|beginning;"
          "consecutive .. messages; content|text .. blocks|field|parts ... non_empty|empty|blank|non_whitespace;"
-         "messages must .. non_empty; at least one .. message; contents not & contents; messages .. illegal|empty;"
-         "multi turn & alternate|ends; messages # .. content ... must|required|invalid|expected;"
-         "message ... must not empty; no user query|message; assistant message must .. content;"
-         "assistant content ... whitespace; contents .. must not empty; only user and assistant roles;"
-         "jinja|template ... role|roles|message|messages; invalid .. message .. role|format|order;"
-         "messages # ... role ... must|invalid|satisfy",
+         "messages must .. non_empty; at least one .. message; request contents & contents not;"
+         "messages .. illegal|empty; multi turn & alternate|ends;"
+         "messages # .. content ... must|required|invalid|expected; message ... must not empty;"
+         "no user query|message; assistant message must .. content; assistant content ... whitespace;"
+         "contents .. must not empty; only user and assistant roles; jinja|template ... role|roles|message|messages;"
+         "invalid .. message .. role|format|order; messages # ... role ... must|invalid|satisfy",
          "The first message must use the user role.", only="model",
          unless="image|image_url"),
     Rule("session_expired", DECISIVE,
@@ -107,7 +107,7 @@ RULES = (
          "only support|works .. stream|thinking mode; streaming required;"
          "invalid .. id & expected|must|only|characters; cannot use|specify|set both",
          "Unrecognized request argument supplied: verbosity", only="model",
-         unless="typeerror|valueerror & got"),
+         unless="typeerror|valueerror & got; model output & empty"),
     Rule("not_found", PLAIN,
          f"{_STORED} ... {ABSENT}; no such {_STORED}; cannot find .. {_STORED}",
          "The file file-17 was not found.", only="model",
@@ -128,8 +128,12 @@ RULES = (
          "not implemented; notimplementederror; operation|feature|capability .. unsupported;"
          "unsupported operation|feature; model .. not_support|unsupported; server|client not support",
          "That operation is not supported by this backend."),
+    Rule("bad_arguments", HINT,
+         "required; invalid",
+         "A value is required.", only="tool command"),
     Rule("bad_parameter", HINT,
          "required; invalid",
-         "A value is required.", only="model tool command"),
+         "A name is required.", only="model",
+         unless="response|stream|chunk|upstream|http; invalid character"),
 )
 # fmt: on

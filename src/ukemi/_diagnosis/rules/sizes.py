@@ -41,7 +41,8 @@ RULES = (
          "out room in .. context; tokens > # max; 上下文 ... 超|过长; 超过|超出 ... 上下文|最大长度;"
          f"输入|prompt .. 过长|超长; prompt|input|conversation {ABOVE} .. max|model .. length|tokens;"
          "too many .. text bytes; input token count ... supports|limit|max; conversation .. length limit;"
-         f"tokens in .. prompt|input ... exceed; {_INPUT} .. not_fit|no_longer_fits; {_INPUT} .. more tokens than",
+         f"tokens in .. prompt|input ... exceed; {_INPUT} .. not_fit|no_longer_fits; {_INPUT} .. more tokens than;"
+         "context shift",
          "Your input exceeds the context window of this model.",
          unless="string too long; physical batch; rate limit; image|file|pdf .. exceeds|too_large;"
                 "websocket|grpc|buffer"),
@@ -80,7 +81,8 @@ RULES = (
          f"max .. response|output|file|message size ... {OVER}; chunk .. {ABOVE} limit; {ABOVE} limit .. bytes;"
          f"{ABOVE} .. page|row limit; at most # ... batch",
          "The uploaded file is too large.",
-         unless="usage|plan limit; too many open files; call stack; tool calls .. id; name .. too long; rate limit"),
+         unless="usage|plan limit; too many open files; call stack; tool calls .. id; name .. too long; rate limit;"
+                "time|duration|concurrency limit; limit .. seconds|minute"),
     Rule("request_too_large", GENERAL,
          "too large|big",
          "too_large",
