@@ -33,7 +33,7 @@ def make_app(journal: Journal) -> FastAPI:
     for module in (login, inbox, tasks, effects, overview, log, policy, team, reference, routes):
         app.include_router(module.router)
 
-    @app.get("/healthz", include_in_schema=False)
+    @app.api_route("/healthz", methods=["GET", "HEAD"], include_in_schema=False)
     def health() -> Response:
         try:
             journal.now()

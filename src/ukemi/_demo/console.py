@@ -67,7 +67,7 @@ def _work_through(desk: Desk) -> None:
             with suppress(TaskIncomplete):
                 work()
             recorder.flush()
-            clock.advance(_NIGHT_S / (ORDINARY_TICKETS + 12))
+            clock.advance(_NIGHT_S / (ORDINARY_TICKETS + 17))
         follower.catch_up()
 
 

@@ -20,6 +20,7 @@ from ukemi.testing import Provider
 
 ORDINARY_TICKETS = 90
 
+_PASSING_FAULTS = ("overloaded", "error_body", "fenced_json", "unknown_tool", "context_overflow")
 _SLOW_AT_THE_BANK = "T-1207"
 
 
@@ -69,6 +70,7 @@ class Desk:
     def night(self) -> Iterator[Callable[[], object]]:
         """Each piece of work in turn, with the provider set to fail as that piece needs."""
         dice = random.Random(3)
+        passing = [ticket for ticket in SCRIPTED if ticket.fault in _PASSING_FAULTS]
         trouble = {
             60: partial(self._book_pickup, "T-1188"),
             70: partial(self._replace_item, "T-1196"),
@@ -80,8 +82,8 @@ class Desk:
             question = f"Where is order {5000 + number}?"
             if 30 <= number < 42:  # a bad few minutes
                 self._provider.fail(dice.choice(["overloaded", "overloaded", "rate_limit"]), times=dice.randint(1, 2))
-            elif dice.random() < 0.3:
-                ticket = dice.choice(SCRIPTED[:6])
+            elif dice.random() < 0.4:
+                ticket = dice.choice(passing)
                 ticket.arrange(self._provider)
                 question = ticket.question
             yield partial(self._answer_ticket, f"T-{1001 + number}", question)
@@ -91,5 +93,5 @@ class Desk:
                 yield trouble[number]
             if number == 52:
                 self._provider.fail("no_credit", always=True, key="sales")
-                yield partial(self._follow_up.map, range(4800, 4812), concurrency=1)
+                yield from (partial(self._follow_up, order) for order in range(4800, 4807))
         self._provider.heal()  # by morning, someone has topped the account up

@@ -138,7 +138,7 @@ def get_effect(viewer: Asking, id: str) -> Response:
 
 @router.post("/effects/{id}/settle", response_model=shapes.Effect, tags=["effects"])
 def settle_effect(viewer: Asking, id: str, body: shapes.Settlement) -> Response:
-    """Say whether an effect with an unknown outcome happened, and resume the tasks that wait on it. Takes a reviewer."""
+    """Say whether an effect with an unknown outcome happened, and resume the tasks that wait. Takes a reviewer."""
     return Json(actions.settle(viewer, id, **dict(body)).to_dict())
 
 

@@ -100,16 +100,14 @@ def answer(
 
 
 def _carry_out(viewer: Viewer, review: Review, chosen: Option, text: str, result: str, force: bool) -> None:
-    if review.is_open and review.effect_id and chosen.answer:
-        if not find_effect(viewer.journal, review.effect_id).is_settled:
-            happened = chosen.answer == HAPPENED
-            actions.settle(
-                viewer, review.effect_id, happened=happened, result=read_result(result), note=text, force=force
-            )
-            with suppress(NotAllowed):  # settling has closed it, unless it warned of a repeat
-                actions.decide(viewer, review.id, chosen.action, chosen.answer)
-            return
-    actions.decide(viewer, review.id, chosen.action, chosen.answer or text)
+    effect_id = review.effect_id if review.is_open and chosen.answer else None
+    if effect_id and not find_effect(viewer.journal, effect_id).is_settled:
+        happened = chosen.answer == HAPPENED
+        actions.settle(viewer, effect_id, happened=happened, result=read_result(result), note=text, force=force)
+        with suppress(NotAllowed):  # settling has closed it, unless it warned of a repeat
+            actions.decide(viewer, review.id, chosen.action, chosen.answer)
+    else:
+        actions.decide(viewer, review.id, chosen.action, chosen.answer or text)
 
 
 def _review_page(request: Request, viewer: Viewer, review_id: str, **values: Any) -> Response:

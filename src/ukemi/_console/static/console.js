@@ -9,7 +9,6 @@ const FORMATS = {
 };
 
 const all = (root, selector) => [...root.querySelectorAll(selector)];
-const movedAt = new WeakMap();
 let leaving = false;
 
 function showLocalTimes(root) {
@@ -71,9 +70,12 @@ function update(fresh) {
   }
   if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
   document.title = fresh.title;
-  for (const button of all(document, "main button")) {
-    if (!(Math.abs(places.get(button) - topOf(button)) < 8)) movedAt.set(button, performance.now());
-  }
+  if (all(document, "main button").some((button) => !(Math.abs(places.get(button) - topOf(button)) < 8))) settle();
+}
+
+function settle() {
+  document.body.classList.add("settling");
+  setTimeout(() => document.body.classList.remove("settling"), SETTLE_MS);
 }
 
 async function refresh() {
@@ -81,7 +83,7 @@ async function refresh() {
     try {
       const response = await fetch(location.href, { headers: { "x-ukemi-refresh": "1" }, signal: AbortSignal.timeout(20000) });
       const offline = document.getElementById("offline");
-      if (response.redirected) return location.assign(response.url);
+      if (response.redirected || response.status === 404) return location.assign(response.url);
       offline.hidden = response.ok;
       if (response.ok) update(new DOMParser().parseFromString(await response.text(), "text/html"));
     } catch {
@@ -92,8 +94,6 @@ async function refresh() {
 }
 
 document.addEventListener("click", (event) => {
-  const byPointer = event.detail > 0;
-  if (byPointer && performance.now() - movedAt.get(event.target.closest("button")) < SETTLE_MS) event.preventDefault();
   for (const menu of all(document, ".menu[open]")) menu.open = menu.contains(event.target);
 });
 
@@ -108,7 +108,16 @@ document.addEventListener("submit", (event) => {
   setTimeout(() => (leaving = false), 2 * REFRESH_MS);
 });
 
+// There is always one empty severity rule to type into.
+document.addEventListener("input", (event) => {
+  const rule = event.target.closest(".rules .pair:last-of-type");
+  if (!rule?.querySelector("input").value) return;
+  rule.after(rule.cloneNode(true));
+  rule.nextElementSibling.querySelector("input").value = "";
+});
+
 addEventListener("pageshow", () => (leaving = false));
 
 showLocalTimes(document);
+if (document.querySelector("main > .notice.good")) settle(); // the second click of a double click
 if (document.querySelector("main [data-live]")) setTimeout(refresh, REFRESH_MS);

@@ -1,0 +1,140 @@
+"""A console on a real socket, people who use it, and real tasks that stop in each way."""
+
+import itertools
+import re
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+import httpx
+
+import ukemi
+from ukemi._console.server import address_of, listen, make_server
+from ukemi._reviews import credentials, people
+from ukemi._tasks.advance import advance
+from ukemi._tasks.operations import find_task
+from ukemi._tasks.places import in_a_thread
+
+HOSTILE = """<script>window.ran=1</script><img src=x onerror="window.ran=1">"'></textarea>{{ 7*7 }} é\ud83d"""
+
+_numbers = itertools.count()
+
+
+@contextmanager
+def serving(journal):
+    with listen("127.0.0.1", 0) as listener:
+        server = make_server(journal)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield address_of(listener)
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+class Console:
+    def __init__(self, journal, address):
+        self.journal, self.address, self.clients = journal, address, []
+
+    def nobody(self, **options):
+        self.clients.append(httpx.Client(base_url=self.address, trust_env=False, verify=False, timeout=60, **options))
+        return self.clients[-1]
+
+    def add(self, name, role, workspace="default"):
+        people.add_member(self.journal, name, workspace, role, by="a test")
+
+    def link(self, name):
+        return f"{self.address}/login?code={credentials.issue(self.journal, name, 'link')}"
+
+    def browser(self, name, role=None, workspace="default"):
+        """A client with a session. `submit(path, **fields)` posts a form as a page would."""
+        if role:
+            self.add(name, role, workspace)
+        client = self.nobody()
+        page = client.get(self.link(name), follow_redirects=True)
+        client.form_token = re.search(r'name="form_token" value="(\w+)"', page.text)[1]
+        client.submit = lambda path, **fields: client.post(path, data={"form_token": client.form_token, **fields})
+        return client
+
+    def api(self, name, role=None, workspace="default"):
+        if role:
+            self.add(name, role, workspace)
+        return self.nobody(headers={"authorization": f"Bearer {credentials.issue(self.journal, name, 'token')}"})
+
+    def run(self, task_id):
+        """One more attempt, as a worker would make it."""
+        advance(self.journal, task_id, in_a_thread)
+        return find_task(self.journal, task_id)
+
+
+@ukemi.task(once_per="number")
+def asks(number: int, question: str = "Which way?", options: tuple[str, ...] = ("left", "right")) -> str:
+    return ukemi.ask(question, options)
+
+
+@ukemi.task(once_per="number")
+def needs_guidance(number: int, complaint: str = "No postcode.") -> str:
+    if not ukemi.current().hint:
+        raise ukemi.errors.FatalError(complaint)
+    return ukemi.current().hint
+
+
+@ukemi.task(once_per="number", policy=ukemi.Policy(non_recoverable="fail"))
+def fails(number: int) -> str:
+    raise ukemi.errors.FatalError("It cannot be done.")
+
+
+payments = []
+
+
+@ukemi.tool(once_per="number")
+def pay(number: int, complaint: str = "no answer") -> str:
+    payments.append(number)
+    if payments.count(number) == 1:
+        raise TimeoutError(complaint)
+    return "paid"
+
+
+@ukemi.task(once_per="number")
+def pays(number: int, complaint: str = "no answer") -> str:
+    return pay(number, complaint)
+
+
+def stopped(task, workspace="default", **arguments):
+    """The outcome of a new task, which does not succeed."""
+    try:
+        with ukemi.scope(workspace=workspace):
+            task(next(_numbers), **arguments)
+    except ukemi.errors.TaskIncomplete as incomplete:
+        return incomplete.outcome
+    raise AssertionError("it succeeded")
+
+
+def unknown_effect(workspace="default", **arguments):
+    """The id of one that no task waits on."""
+    try:
+        with ukemi.scope(workspace=workspace):
+            pay(next(_numbers), **arguments)
+    except ukemi.errors.OutcomeUnknown as unknown:
+        return unknown.effect_id
+    raise AssertionError("its outcome is known")
+
+
+@contextmanager
+def running(*arguments, **options):
+    """A `ukemi` command that goes on until it is told to stop."""
+    command = [sys.executable, "-m", "ukemi", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(60)
+            process.kill()
+
+
+def printed_link(process):
+    return next(line.strip() for line in process.stdout if "/login?" in line)

@@ -1,0 +1,157 @@
+"""The console in a real Chromium, which can reach nothing but the loopback address."""
+
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import ukemi
+from tests.console import shop
+from tests.console.support import HOSTILE, asks, needs_guidance, pays, printed_link, running, stopped, unknown_effect
+from tests.support import program
+from ukemi._observe import recorder
+from ukemi._tasks.decisions import decide_review
+from ukemi._tasks.operations import find_task
+
+pytestmark = pytest.mark.slow
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+PAGES = ("/", "/reviews", "/tasks", "/effects", "/overview", "/log", "/policy", "/team", "/docs", "/login")
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page():
+    """For one test: Playwright's event loop would disturb others in this thread."""
+    with sync_playwright() as playwright:
+        page, faults = playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE).new_page(), []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        page.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent.url))
+        yield page
+        assert faults == []
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def test_log_in_answer_a_review_and_change_the_policy_under_a_running_worker(page, sqlite_location, monkeypatch):
+    monkeypatch.setenv("UKEMI_JOURNAL", sqlite_location)
+    ukemi.configure()
+    with running("serve", "--port", "0") as server, running("worker", "shop", cwd=Path(shop.__file__).parent):
+        link = printed_link(server)
+        page.goto(link)
+        expect(page.get_by_text("Nothing needs a person")).to_be_visible()
+        shop.ship.submit(1)
+        expect(page.get_by_role("heading", name="How should it go?")).to_be_visible()  # without a reload
+        press(page, "sea")
+        page.get_by_role("link", name="Follow it").click()
+        expect(page.locator("#state")).to_contain_text("Succeeded")
+        expect(page.locator("#details")).to_contain_text("Sent by sea")
+        expect(page.locator(".timeline")).to_contain_text("admin answered")
+
+        def attempts_until_review(order):
+            page.goto(f"{link.partition('/login')[0]}/tasks/{shop.flaky.submit(order).id}")
+            expect(page.locator("#state")).to_contain_text("Paused for review")
+            return page.locator(".timeline strong", has_text="Attempt").count()
+
+        assert attempts_until_review(1) == 3
+        page.get_by_role("link", name="Policy").click()
+        page.get_by_label("For a task").first.fill("2")
+        press(page, "Save as version 1")
+        expect(page.get_by_role("status")).to_contain_text("Saved version 1")
+        assert attempts_until_review(2) == 2
+        page.get_by_role("link", name="Policy").click()
+        page.get_by_text("Add an override").click()
+        page.get_by_label("Task type").fill("flaky")
+        page.locator(".override").get_by_label("Pattern of codes").fill("AGENT.*")
+        page.locator(".override").get_by_label("Highest severity").first.select_option("Never retry")
+        press(page, "Save as version 2")
+        expect(page.get_by_role("status")).to_contain_text("Saved version 2")
+        assert attempts_until_review(3) == 1
+
+
+def test_hostile_text_stays_text_and_no_page_overflows_a_phone(page, console):
+    text, long = HOSTILE.removesuffix("\ud83d"), "W" * 300
+    console.add(name := "w" * 100, "owner")
+    console.add(name, "owner", f"<b>{long[:150]}")
+    tasks = [stopped(needs_guidance, complaint=text + long), stopped(pays, complaint=text + long)]
+    tasks.append(stopped(asks, question=text + long, options=(text, long)))
+    decide_review(console.journal, stopped(asks, options=()).review_id, "answer", by=name, text=text + long)
+    with_text = ["/", "/log", f"/effects/{unknown_effect(complaint=text + long)}"]
+    with_text += [path for task in tasks for path in (f"/tasks/{task.id}", f"/reviews/{task.review_id}")]
+    recorder.flush()
+    page.goto(console.link(name))
+    for path in {*PAGES, *with_text}:
+        page.goto(console.address + path)
+        page.evaluate("document.querySelectorAll('main details').forEach(each => each.open = true)")
+        assert text in page.inner_text("main") or path not in with_text, path
+        assert page.evaluate("[window.ran, document.querySelectorAll('body img, body script, b').length]") == [None, 0]
+        for width in (320, 700, 900, 1280):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, (path, width)
+    page.goto(console.address)
+    press(page, text)
+    expect(page.get_by_role("status")).to_contain_text("queued with your answer")
+    assert console.run(tasks[2].id).result["value"] == text
+
+
+def test_an_update_keeps_what_is_being_typed(page, console):
+    console.add("ana", "reviewer")
+    first, second = stopped(asks), stopped(needs_guidance)
+    page.goto(console.link("ana"))
+    card = page.locator(f"#review-{second.review_id}")
+    card.get_by_text("History and hints").click()
+    card.get_by_label("Guidance").fill("Half a")
+    decide_review(console.journal, first.review_id, "skip", by="ben")
+    third = stopped(asks)
+    expect(page.locator(f"#review-{third.review_id}")).to_be_visible()
+    expect(page.locator(f"#review-{first.review_id}")).to_have_count(0)
+    page.keyboard.type(" thought")
+    expect(card.get_by_text("Stopped because")).to_be_visible()
+    decide_review(console.journal, second.review_id, "skip", by="ben")
+    expect(card).to_have_class(re.compile("gone"))
+    expect(card.get_by_label("Guidance")).to_have_value("Half a thought")
+
+
+def test_the_keyboard_is_enough_and_enter_settles_nothing(page, console):
+    console.add("ana", "reviewer")
+    task = stopped(pays)
+    page.goto(console.link("ana"))
+    for key in ("Tab", "Enter"):  # skip to the content
+        page.keyboard.press(key)
+    for _ in range(20):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.name") == "text":
+            break
+    page.keyboard.type("Not on the statement\n")
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("status")).to_contain_text("queued with your answer")
+    assert find_task(console.journal, task.id).state == "queued"
+    assert console.run(task.id).result["value"] == "paid"
+
+
+def test_the_demo_finishes_its_batch_as_its_reviews_are_answered(page, tmp_path):
+    with running("demo", "--serve", cwd=tmp_path) as demo:
+        page.goto(printed_link(demo))
+        expect(page.locator(".review")).to_have_count(5)
+        press(page, "Retry all 7")
+        expect(page.locator(".review")).to_have_count(4)
+        page.get_by_label("Guidance").fill("AB1 2CD")
+        for left, name in enumerate(("Retry", "A voucher", "It happened", "Approve")):
+            press(page, name)
+            expect(page.locator(".review")).to_have_count(3 - left)
+        page.get_by_role("link", name="Tasks", exact=True).click()
+        total = page.get_by_role("link", name=re.compile(r"^All \d+")).inner_text().split()[1]
+        expect(page.get_by_role("link", name=f"Succeeded {total}")).to_be_visible()
+    assert demo.returncode == 0 and list(tmp_path.iterdir()) == []

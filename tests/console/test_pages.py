@@ -1,0 +1,168 @@
+import html
+import re
+
+from sqlalchemy import select
+
+import ukemi
+from tests.console.support import HOSTILE, asks, needs_guidance, payments, pays, stopped, unknown_effect
+from ukemi._cascade.events import Event
+from ukemi._console.pages import log
+from ukemi._console.pages.overview import ticks
+from ukemi._effects.operations import find_effect
+from ukemi._journal import policies
+from ukemi._journal.history import add_events
+from ukemi._journal.tables.effects import effects
+from ukemi._observe import recorder
+from ukemi._reviews.people import set_duty
+from ukemi._reviews.store import find_review
+
+PAGES = ("/", "/reviews", "/tasks", "/effects", "/overview", "/log", "/policy", "/team", "/docs")
+
+
+def saved(console):
+    with console.journal.read() as connection:
+        return [
+            each.policy.model_dump(mode="json", exclude_unset=True) for each in policies.versions(connection, "default")
+        ]
+
+
+def test_empty_pages_say_what_to_do_next(console):
+    ana = console.browser("ana", "owner")
+    for path, advice in {
+        "/": "@ukemi.task",
+        "/tasks": ".map(",
+        "/effects": "once_per",
+        "/overview": "ukemi.wrap",
+    }.items():
+        assert advice in ana.get(path).text
+
+
+def test_no_page_shows_markup_or_a_secret_from_an_error(either_console):
+    text = f"{HOSTILE} at https://shop.invalid/?key=MARKER1234567"
+    ana = either_console.browser("ana", "owner")
+    tasks = [stopped(needs_guidance, complaint=text), stopped(pays, complaint=text), stopped(asks, question=text)]
+    own = [f"/effects/{unknown_effect(complaint=text)}"]
+    own += [path for task in tasks for path in (f"/tasks/{task.id}", f"/reviews/{task.review_id}")]
+    ana.submit(f"/reviews/{tasks[0].review_id}", option=2, text=text[:-50])
+    recorder.flush()
+    for path in (*PAGES, *own, "/log?q=%3Cscript%3E"):
+        answer = ana.get(path)
+        assert answer.status_code == 200
+        assert "<img" not in answer.text and "<script>" not in answer.text and "MARKER" not in answer.text, path
+        assert "&lt;script&gt;" in answer.text or path in ("/overview", "/policy", "/team", "/docs"), path
+        assert not re.search(r'(?:src|href|action)="(?!/[^/]|/"|#|data:)', answer.text), path
+        assert "default-src 'none'" in answer.headers["content-security-policy"]
+
+
+def test_the_inbox_has_mine_first(either_console):
+    clients = {name: either_console.browser(name, "reviewer") for name in ("ana", "ben")}
+    for name in clients:
+        set_duty(either_console.journal, name, "default", True, by=name)
+    first, second, third = (stopped(asks).review_id for _ in range(3))
+    order = {name: re.findall(r'id="review-(\w+)"', client.get("/").text) for name, client in clients.items()}
+    assert order == {"ana": [first, third, second], "ben": [second, first, third]}
+
+
+def test_a_late_answer_keeps_its_words_and_says_who_was_first(console):
+    ana, ben, task = console.browser("ana", "reviewer"), console.browser("ben", "reviewer"), stopped(needs_guidance)
+    assert ana.submit(f"/reviews/{task.review_id}", option=1, text="One\r\nTwo").status_code == 303
+    late = ben.submit(f"/reviews/{task.review_id}", option=1, text="A long explanation")
+    assert late.status_code == 409 and "ana chose to retry" in late.text and "A long explanation" in late.text
+    assert "One\nTwo" in console.run(task.id).result["value"]
+
+
+def test_an_effect_is_settled_from_its_review(console):
+    ana, task = console.browser("ana", "reviewer"), stopped(pays)
+    path, paid = f"/reviews/{task.review_id}", len(payments)
+    refused = ana.submit(path, option=1, result="re_1", text="On the statement")
+    assert refused.status_code == 422 and "needs quotes" in refused.text and 'value="On the statement"' in refused.text
+    assert ana.submit(path, option=1, result='"re_1"', text="On the statement").status_code == 303
+    assert (console.run(task.id).result["value"], len(payments)) == ("re_1", paid)
+    assert "Settled by ana: On the statement" in ana.get(f"/tasks/{task.id}").text
+
+
+def test_a_call_that_may_still_run_needs_the_persons_word(console):
+    ana, effect_id = console.browser("ana", "reviewer"), unknown_effect()
+    with console.journal.write() as connection:  # as a frozen process leaves it
+        connection.execute(effects.update().values(ended_at=None))
+        assert connection.scalar(select(effects.c.state)) == "unknown"
+    assert 'name="force"' in ana.get("/").text
+    assert ana.submit(f"/effects/{effect_id}", happened="false").status_code == 409
+    assert ana.submit(f"/effects/{effect_id}", happened="false", force="true").status_code == 303
+    assert find_effect(console.journal, effect_id).state == "not_performed"
+
+
+def test_a_question_takes_free_text(console):
+    ana, task = console.browser("ana", "reviewer"), stopped(asks, options=())
+    assert ana.submit(f"/reviews/{task.review_id}", option=1, text=" ").status_code == 422
+    assert ana.submit(f"/reviews/{task.review_id}", option=9, text="Up").status_code == 422
+    assert find_review(console.journal, task.review_id).is_open
+    ana.submit(f"/reviews/{task.review_id}", option=1, text="Up")
+    assert console.run(task.id).result["value"] == "Up"
+
+
+def test_the_policy_form_keeps_what_it_has_no_field_for(console):
+    ana = console.browser("ana", "owner")
+    before = {"loop_limit": 9, "deadline": None, "attempts": 2, "task_types": {"old": {"max_turns": 4}, "gone": {}}}
+    policies.save(console.journal, "default", ukemi.Policy(**before), by="a script")
+    form = {"0.task_attempts": "5", "0.glob": ["*", ""], "0.severity": ["4", "4"], "3.type": ""}
+    form |= {"1.was": "old", "1.type": "new", "1.backoff": "immediate", "1.glob": "TOOL.*", "1.severity": "0"}
+    form |= {"2.was": "gone", "2.type": "gone", "2.remove": "on"}
+    assert ana.submit("/policy", replaces=1, **form).status_code == 303
+    override = {"max_turns": 4, "backoff": "immediate", "severity_rules": {"TOOL.*": 0}}
+    assert saved(console)[0] == {"loop_limit": 9, "deadline": None, "task_attempts": 5, "task_types": {"new": override}}
+    assert 'name="0.attempts" value="2"' in ana.get("/policy?version=1").text
+
+
+def test_a_bad_or_stale_policy_is_not_saved_and_stays_in_the_form(console):
+    ana = console.browser("ana", "owner")
+    form = {"0.attempts": "many", "0.confidence": "1.5", "0.tokens": "77", "0.glob": "TOLL.*", "0.severity": "1"}
+    answer = ana.submit("/policy", replaces=0, **form, **{"1.type": "", "1.attempts": "2"})
+    assert answer.status_code == 422 and 'value="many"' in answer.text and 'value="77"' in answer.text
+    assert re.findall(r'class="fault" id="fault-([\w-]+)', answer.text) == [
+        *("0-attempts", "0-confidence", "0-severity_rules", "1-type")
+    ]
+    ana.submit("/policy", replaces=0, **{"0.attempts": "4"})
+    stale = ana.submit("/policy", replaces=0, **{"0.attempts": "6"})
+    assert stale.status_code == 409 and "ana has saved version 1" in stale.text and 'value="6"' in stale.text
+    ana.submit("/policy", replaces=1, **{"0.attempts": "4"})
+    assert saved(console) == [{"attempts": 4}]
+
+
+def test_the_log_is_searched_a_stretch_at_a_time_and_misses_nothing(either_console, monkeypatch):
+    monkeypatch.setattr(log, "STRETCH", 30)
+    monkeypatch.setattr(log, "LONG_STRETCH", 70)
+    ana = either_console.browser("ana", "operator")
+    said = [f"note-{number:03} " + ("100% Rare" if number % 41 == 0 else "1000 common") for number in range(200)]
+    with either_console.journal.write() as connection:
+        events = (Event(name="repaired", at=n // 7, run_id=f"run{n % 2}", message=text) for n, text in enumerate(said))
+        add_events(connection, events)
+
+    def found(**query):
+        numbers, answer = [], ana.get("/log", params=query)
+        while True:
+            numbers += map(int, re.findall(r'"message">note-(\d+)', answer.text))
+            if not (older := re.search(r'rel="next" href="([^"]+)', answer.text)):
+                return numbers[::-1]
+            answer = ana.get(html.unescape(older[1]))
+
+    assert found() == found(kind="recoveries") == list(range(200))
+    assert found(q="rare NOTE") == found(q="100%") == [0, 41, 82, 123, 164]
+    assert found(q="run1") == list(range(1, 200, 2))
+    assert found(kind="errors") == found(q="\x00") == []
+
+
+def test_an_invitation_logs_the_new_member_in(console):
+    page = console.browser("ana", "owner", "acme").submit("/team", name="zoë", role="reviewer").text
+    code, zoe = re.search(r"invite=(\w+)", page)[1], console.nobody(follow_redirects=True)
+    assert "Account: zoë" in zoe.post("/login", data={"secret": code}).text
+
+
+def test_links_stay_in_the_workspace(console):
+    console.add("ana", "owner")
+    page = console.browser("ana", "operator", "a&b c").get("/tasks", params={"workspace": "a&b c"}).text
+    assert 'href="/policy?workspace=a%26b+c"' in page
+
+
+def test_an_axis_has_round_ticks_that_reach_the_highest_bar():
+    assert [ticks(0), ticks(3), ticks(9), ticks(1234)] == [[0, 1], [0, 1, 2, 3], [0, 5, 10], [0, 500, 1000, 1500]]
