@@ -22,6 +22,10 @@ def find_order(order_id: str, cents: int) -> dict[str, str | int]:
     return {"id": order_id, "cents": cents}
 
 
+def add(a: int, b: int) -> int:
+    return a + b
+
+
 def greet(name: str, polite: bool = True) -> str:
     return name
 
@@ -32,6 +36,7 @@ def reprice(order: Order, changes: list[int]) -> Order:
 
 ORDER = Order(id="A1", cents=500)
 CASES = {
+    "two numbers, a number back": (add, (1, 2), {}),
     "scalars by position, a dict back": (find_order, ("A1", 500), {}),
     "a keyword and a default, text back": (greet, (), {"name": "Ada"}),
     "a model and a list, a model back": (reprice, (), {"order": ORDER, "changes": [1, 2, 3]}),

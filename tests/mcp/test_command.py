@@ -4,13 +4,14 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
 from typer.testing import CliRunner
 
 from tests.support import eventually, free_port
-from ukemi import _cli
+from ukemi import _cli, _settings
 from ukemi.errors import SettingsError
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -49,6 +50,11 @@ def test_a_wrong_start_is_refused_with_its_cause(toml, settings, arguments, comp
     with pytest.raises(SettingsError, match=complaint):
         toml(settings)
         CliRunner().invoke(_cli.build(["mcp"]), ["mcp", *arguments], catch_exceptions=False)
+
+
+def test_the_guides_settings_are_valid(toml):
+    toml((Path(__file__).parents[2] / "docs/mcp.md").read_text().split("```toml")[1].split("```")[0])
+    assert _settings.settings().mcp.tools["refund"].once_per == ("ticket",)
 
 
 @pytest.mark.slow

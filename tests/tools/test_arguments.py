@@ -3,7 +3,7 @@ import enum
 import json
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pytest
 from hypothesis import given
@@ -19,6 +19,11 @@ from ukemi.errors import ToolError
 class Line(BaseModel):
     sku: str
     count: int
+
+
+class Tree(TypedDict):
+    height: int
+    branches: NotRequired[list["Tree"] | None]
 
 
 class Size(enum.Enum):
@@ -45,6 +50,7 @@ def taking(annotation):
         (int | str, "21", "21"),
         (list[int], '["1", 2]', [1, 2]),
         (Line, {"sku": 7, "count": "2"}, Line(sku="7", count=2)),
+        (list[Tree], [{"height": "1", "branches": [{"height": "2"}]}], [{"height": 1, "branches": [{"height": 2}]}]),
         (Decimal, "12.50", Decimal("12.50")),
         (date, "2024-01-31", date(2024, 1, 31)),
         (Size, "small", Size.SMALL),

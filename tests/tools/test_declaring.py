@@ -1,8 +1,10 @@
 import asyncio
 import functools
 import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import anthropic
@@ -30,6 +32,13 @@ def test_a_tool_keeps_its_name_docstring_and_signature():
     assert (decorated.__name__, decorated.__doc__) == ("find_order", "Look an order up.")
     assert inspect.signature(decorated) == inspect.signature(find_order)
     assert inspect.iscoroutinefunction(tool(later)) and not inspect.iscoroutinefunction(decorated)
+
+
+@pytest.mark.slow
+def test_the_guide_runs_and_prints_what_it_shows(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/tools.md").read_text()
+    script, shown = ("".join(re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)) for kind in ("python", "text"))
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path) == shown
 
 
 def test_decorating_loads_nothing_heavy():

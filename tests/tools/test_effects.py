@@ -156,6 +156,14 @@ def test_a_result_that_is_not_accepted_has_still_happened(ask, returned):
     assert bank.paid == ["T1"] and "Its result is recorded" in results[0].content
 
 
+def test_an_effect_whose_result_could_not_be_recorded_does_not_run(ask):
+    @tool(once_per="ticket")
+    def open_account(ticket: str) -> Bank:
+        raise AssertionError
+
+    assert "cannot be stored as JSON.\nThe tool did not run" in ask(open_account, {"ticket": "T1"}).content
+
+
 def test_a_partial_effect_is_replayed_with_its_gap():
     refund = Bank(part := Partial(Refund(cents=2), gap="the rest is on hold", needs="a manager")).tool()
     assert refund(**CALL) == refund(**CALL) == part

@@ -86,6 +86,16 @@ def test_text_is_parsed_into_the_declared_type():
     assert locate() == locate() == Point(1)
 
 
+def test_a_mapping_becomes_the_declared_model_and_what_fits_is_not_copied():
+    replies = [Reply(ok=True)]
+
+    @tool
+    def get(value) -> list[Reply]:
+        return value
+
+    assert get([{"ok": True}]) == get([{"ok": True}]) == replies and get(replies) is replies
+
+
 def test_a_tool_that_declares_no_result_is_done_and_not_empty():
     def notify() -> None: ...
 

@@ -106,6 +106,19 @@ def test_callers_own_short_deadlines_leave_the_breaker_closed():
     assert asyncio.run(main()) == "rested"
 
 
+def test_a_deadline_from_the_settings_holds_for_a_tool_that_was_already_in_use():
+    @tool
+    async def rest(seconds: int):
+        await asyncio.sleep(seconds)
+
+    for _ in range(2):
+        asyncio.run(rest(0))
+    ukemi.configure(policy=Policy(deadline=0.05))
+    for _ in range(2):
+        with pytest.raises((TimeoutError, LimitExceeded)):
+            asyncio.run(rest(600))
+
+
 def test_a_breaker_tells_other_callers_nothing_of_the_call_that_opened_it(clock):
     work, _ = failing(ConnectionError("connection refused for customer Ada"))
     contents = [Toolbox([work]).call("work").content for _ in range(4)]

@@ -28,8 +28,10 @@ from mcp.shared.inbound import (
     InboundLadderRejection,
     classify_inbound_request,
 )
-from mcp_types import CLIENT_INFO_META_KEY, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from mcp.shared.message import SessionMessage
+from mcp_types import CLIENT_INFO_META_KEY, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, jsonrpc_message_adapter
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
@@ -40,7 +42,6 @@ from ukemi._mcp import messages
 from ukemi._mcp.link import LARGEST_MESSAGE
 from ukemi._mcp.messages import Message, RequestId
 from ukemi._mcp.session import Session, Setup, serve_streams
-from ukemi._wire import json_text
 from ukemi.errors import SettingsError
 
 MOST_SESSIONS = 64  # each may be a process
@@ -134,12 +135,11 @@ class _Stateless:
         if request.method != "POST":
             return Response(status_code=405, headers={"allow": "POST"})
         try:
-            sent = json_text.loads(await request.body())
-            message = messages.unpack(messages.pack(messages.table(sent)))
-        except json_text.NotJSON as error:
-            return _json(messages.error(PARSE_ERROR, f"The body cannot be read: {error}"), 400)
-        except ValueError:
-            return _json(messages.error(INVALID_REQUEST, "The body has to be one JSON-RPC request"), 400)
+            sent = jsonrpc_message_adapter.validate_json(await request.body(), by_name=False)
+        except ValidationError as error:
+            code = PARSE_ERROR if error.errors()[0]["type"] == "json_invalid" else INVALID_REQUEST
+            return _json(messages.error(code, "The body has to be one JSON-RPC request"), 400)
+        message = messages.unpack(SessionMessage(sent))
         if "id" not in message or "method" not in message:
             return Response(status_code=202)
         verdict = classify_inbound_request(message, headers=request.headers)

@@ -8,10 +8,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from ukemi._calls import policies
 from ukemi._calls.agent.recipe import Function
 from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.frames import OUTERMOST, Frame, running
-from ukemi._calls.policies import limits_attempts
 from ukemi._calls.tools.spec import Tool
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
 
 _OPTIONS = Tool.__dataclass_fields__.keys() - {"function", "described", "home"}
+_UNKNOWN = (None, True)  # a policy that has yet to be read may set limits
 
 
 class _FirstAttempt(Frame):
@@ -83,12 +84,13 @@ class _FirstAttempt(Frame):
 
 
 def _sync_wrapper(spec: Tool) -> Function:
-    function, policy, count_healthy = spec.function, spec.policy, OUTERMOST.count_healthy
+    function, count_healthy = spec.function, OUTERMOST.count_healthy
+    peek = policies.peek(OUTERMOST.workspace, spec.policy)
     way: Shortcut | None = None
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         nonlocal way
-        if way is None or running.get() is not None or not way.breaker.calm or limits_attempts(OUTERMOST, policy):
+        if way is None or running.get() is not None or not way.breaker.calm or (peek() or _UNKNOWN)[1]:
             way = way or _shortcut(spec)
             return _through_the_loop(spec, args, kwargs)
         try:
@@ -105,7 +107,7 @@ def _sync_wrapper(spec: Tool) -> Function:
                 raise
             begun: Begun = (frame, None, error)
         else:
-            if way.is_plain(value):
+            if type(value) is way.always_plain or way.is_plain(value):
                 way.breaker.successes += 1
                 count_healthy()
                 return value
@@ -118,12 +120,13 @@ def _sync_wrapper(spec: Tool) -> Function:
 
 
 def _async_wrapper(spec: Tool) -> Function:
-    function, policy, count_healthy = spec.function, spec.policy, OUTERMOST.count_healthy
+    function, count_healthy = spec.function, OUTERMOST.count_healthy
+    peek = policies.peek(OUTERMOST.workspace, spec.policy)
     way: Shortcut | None = None
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         nonlocal way
-        if way is None or running.get() is not None or not way.breaker.calm or limits_attempts(OUTERMOST, policy):
+        if way is None or running.get() is not None or not way.breaker.calm or (peek() or _UNKNOWN)[1]:
             way = way or _shortcut(spec)
             return await _through_the_loop(spec, args, kwargs)
         try:
@@ -140,7 +143,7 @@ def _async_wrapper(spec: Tool) -> Function:
                 raise
             begun: Begun = (frame, None, error)
         else:
-            if way.is_plain(value):
+            if type(value) is way.always_plain or way.is_plain(value):
                 way.breaker.successes += 1
                 count_healthy()
                 return value

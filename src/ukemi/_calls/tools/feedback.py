@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+from ukemi._diagnosis.families import FAMILIES
 from ukemi._diagnosis.model import Diagnosis
 from ukemi._diagnosis.redact import redact
 
@@ -76,7 +77,8 @@ def of_failure(found: Diagnosis, ran: Ran, *, attempts: int, hint: str | None = 
     step = hint or _NEXT_BY_CAUSE.get(found.cause) or _NEXT_BY_KIND[found.kind]
     if ran is Ran.AND_IS_RECORDED:
         step, wait = "Do not try to do it in another way. Report this error.", ""
-    return [f"Error ({found.error_code}): {found.root_cause}", f"{ran.value}{tried}", f"{redact(step)}{wait}"]
+    what = found.root_cause.removeprefix(f"{FAMILIES['unknown'].summary}: ")  # the tool's own words are enough
+    return [f"Error ({found.error_code}): {what}", f"{ran.value}{tried}", f"{redact(step)}{wait}"]
 
 
 def quote(text: str) -> str:

@@ -17,22 +17,26 @@ _NEVER_ERRORS = frozenset({int, float, bool, list, tuple, bytes, type(None)})
 
 
 class Shortcut:
-    __slots__ = ("breaker", "is_plain", "pack", "validate")
+    __slots__ = ("always_plain", "breaker", "is_plain", "pack", "validate")
 
     def __init__(self, tool: Tool) -> None:
         shape = tool.shape
         assert isinstance(shape, Signature)
         self.breaker, self.pack = tool.breaker, ArgsKwargs
-        self.validate: Callable[..., Any] = shape.check_arguments if shape.takes_keywords else _decline
-        self.is_plain = _plainness(shape.returns, shape.fits_result)
+        self.validate: Callable[..., Any] = shape.check_arguments
+        if not shape.takes_keywords:
+            self.validate = _decline
+        self.always_plain = shape.returns if any(shape.returns is kind for kind in _NEVER_ERRORS) else None
+        self.is_plain = _plainness(shape.returns, shape.fits_as_it_is)
 
 
-def _plainness(returns: Any, fits: Callable[..., bool] | None) -> Callable[[Any], bool]:
+def _plainness(returns: Any, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    is_checked = returns not in (Any, type(None))
     tells_nothing, may_be_an_error = TELLING_KEYS.isdisjoint, ERROR_TEXT.match
 
     def is_plain(value: Any) -> bool:
         kind = type(value)
-        if kind is not returns and fits is not None and not fits(value, strict=True):
+        if kind is not returns and is_checked and not fits(value):
             return False
         if kind is str:
             return not may_be_an_error(value)

@@ -4,32 +4,29 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property, partial
 from inspect import Parameter
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ArgsKwargs, ErrorDetails, SchemaValidator
 
 from ukemi._calls.agent.recipe import Function
+from ukemi._calls.tools import hints
 from ukemi._calls.tools.faults import fault
 from ukemi._calls.tools.shape import Shape, bad_arguments, nearest, quoted
 from ukemi._calls.tools.spec import Arguments
-from ukemi._cascade.partial import Partial
 from ukemi._wire import json_text
 from ukemi._wire.coercion import coerce
 from ukemi._wire.schema import path_of
 
-_CONFIG = ConfigDict(arbitrary_types_allowed=True)
-# What frameworks hand to a tool beside the model's arguments. By name, so that none has to be imported.
-_FRAMEWORKS = ("pydantic_ai", "agents", "langchain", "langgraph", "mcp")
-_CONTEXTS = ("Context", "Runtime", "RunnableConfig", "Injected", "CallbackManager")
+_BUILDS = re.compile(r"'type': '(?:model|dataclass|function|default)")
 _WRONG_TYPE = ("_type", "_parsing", "_from_float", "is_instance_of", "none_required")
 
 
@@ -39,19 +36,21 @@ class Signature(Shape):
         inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
         names = getattr(inner, "__globals__", None) or vars(sys.modules.get(inner.__module__, typing))
         parameters = [
-            each.replace(annotation=_resolved(each.annotation, names)) for each in signature.parameters.values()
+            each.replace(annotation=hints.resolved(each.annotation, names)) for each in signature.parameters.values()
         ]
         self.description = inspect.getdoc(inner) or ""
-        self.context = {each.name for each in parameters if _is_context(each, first=each is parameters[0])}
-        self.returns = _without_partial(_resolved(signature.return_annotation, names))
+        self.context = {each.name for each in parameters if hints.is_context(each, first=each is parameters[0])}
+        self.returns = hints.without_partial(hints.resolved(signature.return_annotation, names))
         self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
         self.takes_keywords = not any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in parameters)
         self._parameters = [_by_name(each, unchecked=each.name in self.context) for each in parameters]
         self._arguments = _arguments_validator(self._parameters)
         self.check_arguments = self._arguments.validate_python
-        self._result = None if self.returns in (Any, type(None)) else _adapter(self.returns)
-        self.fits_result: Callable[..., bool] | None = self._result and self._result.validator.isinstance_python
+        self._result = None if self.returns in (Any, type(None)) else hints.adapter(self.returns)
+        self.fits_as_it_is = _fits_as_it_is(self._result)
+        if self._result is None and self.returns is not type(None):
+            self.returns = Any
 
     @cached_property
     def schema(self) -> Mapping[str, Any]:  # type: ignore[override]
@@ -87,7 +86,11 @@ class Signature(Shape):
         return function(*args, *(keywords.pop(self._rest) if self._rest else ()), **keywords)
 
     def parse_result(self, value: Any) -> tuple[Any, list[str]]:
-        if self.fits_result is None or not isinstance(value, str | bytes) or self.fits_result(value):
+        if (
+            self._result is None
+            or not isinstance(value, str | bytes)
+            or self._result.validator.isinstance_python(value)
+        ):
             return value, []
         try:
             found = json_text.extract(value if isinstance(value, str) else value.decode())
@@ -96,7 +99,7 @@ class Signature(Shape):
         return found.value, ["parsed the result's text as JSON"]
 
     def validate_result(self, value: Any) -> Any:
-        if self._result is None or self._result.validator.isinstance_python(value, strict=True):
+        if self._result is None or self.fits_as_it_is(value):
             return value
         try:
             converted = self._result.validate_python(value)
@@ -133,6 +136,23 @@ class _Tolerant(GenerateJsonSchema):
         return False
 
 
+def _fits_as_it_is(adapter: TypeAdapter[Any] | None) -> Callable[[Any], bool]:
+    """Even strict validation makes a model of a mapping, so where it could build anything, the outcome is compared."""
+    if adapter is None:
+        return lambda _: True
+    if not _BUILDS.search(repr(adapter.core_schema)):
+        return partial(adapter.validator.isinstance_python, strict=True)
+
+    def fits(value: Any) -> bool:
+        try:
+            made = adapter.validator.validate_python(value, strict=True)
+            return made is value or bool(made == value)
+        except ValueError:
+            return False
+
+    return fits
+
+
 def _words(error: ErrorDetails) -> str:
     expected = error["msg"].replace("Input should be", "expected").partition(", unable to")[0]
     words = "missing" if error["type"] == "missing" else f"{expected}, not {quoted(error['input'])}"
@@ -161,57 +181,8 @@ def _is_a_guess(given: Any, made: Any) -> bool:
     return type(made) is int and (type(given) is bool or padded)
 
 
-def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
-    """An annotation that cannot be found or applied checks nothing."""
-    try:
-        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-        return Any if annotation is Parameter.empty else typing.get_type_hints(holder, names, {}, True)["value"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return Annotated[Any, _UNRESOLVED_CONTEXT] if any(name in str(annotation) for name in _CONTEXTS) else Any
-
-
-_UNRESOLVED_CONTEXT = object()
-
-
-def _is_context(parameter: Parameter, *, first: bool) -> bool:
-    if first and parameter.name in ("self", "cls"):
-        return True
-    annotation = parameter.annotation
-    for part in (
-        annotation,
-        *(get_args(annotation) if get_origin(annotation) in (Annotated, Union, UnionType) else ()),
-    ):
-        kind = get_origin(part) or part
-        for base in (kind if isinstance(kind, type) else type(kind)).__mro__:
-            if base.__module__.startswith(_FRAMEWORKS) and any(name in base.__name__ for name in _CONTEXTS):
-                return True
-        if part is _UNRESOLVED_CONTEXT:
-            return True
-    return False
-
-
-def _without_partial(annotation: Any) -> Any:
-    """The type of the value, whether or not it comes in a `Partial`."""
-    if Partial in (annotation, get_origin(annotation)):
-        return next(iter(get_args(annotation)), Any)
-    if get_origin(annotation) not in (Union, UnionType):
-        return annotation
-    return Union[tuple(_without_partial(each) for each in get_args(annotation) if each is not Partial)]  # noqa: UP007
-
-
-def _adapter(annotation: Any) -> TypeAdapter[Any] | None:
-    for config in (_CONFIG, None):  # a model or a dataclass refuses a config
-        try:
-            adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=config)
-            adapter.validator.isinstance_python  # noqa: B018 - raises if a forward reference is still undefined
-            return adapter
-        except Exception:
-            continue
-    return None
-
-
 def _by_name(parameter: Parameter, *, unchecked: bool) -> Parameter:
-    annotation = Any if unchecked or not _adapter(parameter.annotation) else parameter.annotation
+    annotation = Any if unchecked or not hints.adapter(parameter.annotation) else parameter.annotation
     if parameter.kind is parameter.VAR_POSITIONAL:
         return Parameter(parameter.name, Parameter.KEYWORD_ONLY, default=[], annotation=list[annotation])  # type: ignore[valid-type]
     return parameter.replace(annotation=annotation, kind=max(parameter.kind, Parameter.POSITIONAL_OR_KEYWORD))
@@ -222,7 +193,7 @@ def _stand_in(parameters: Sequence[Parameter]) -> TypeAdapter[Any]:
 
     stand_in.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     stand_in.__annotations__ = {each.name: each.annotation for each in parameters}
-    return TypeAdapter(stand_in, config=_CONFIG)  # type: ignore[arg-type]
+    return TypeAdapter(stand_in, config=hints.CONFIG)  # type: ignore[arg-type]
 
 
 def _arguments_validator(parameters: Sequence[Parameter]) -> SchemaValidator:

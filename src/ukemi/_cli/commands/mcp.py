@@ -19,7 +19,7 @@ CONTEXT = {"allow_interspersed_args": False}
 
 
 def command(
-    server: Annotated[list[str], typer.Argument(metavar="-- COMMAND... | URL", help="The MCP server.")],
+    server: Annotated[list[str], typer.Argument(help="After --, the server's command and arguments; or its URL.")],
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Serve Streamable HTTP on 127.0.0.1, in place of stdio.")
     ] = None,
