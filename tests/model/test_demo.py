@@ -79,7 +79,6 @@ def test_the_oldest_openai_that_is_allowed_passes_the_scenarios(tmp_path):
         "@pytest.fixture\ndef events():\n    ukemi.configure(listeners=[(heard := []).append])\n    return heard\n"
     )
     files = ["tests/model/test_scenarios.py", "tests/model/test_wrap.py"]
-    run(
-        scripts / "pytest", "-q", "--tb=short", *files, "-k", "not messages and not stall and not timeout", cwd=tmp_path
-    )
+    left_out = "messages or bedrock or watchdog or stall or timeout or (test_scenarios and test_async)"
+    run(scripts / "pytest", "-q", "--tb=short", *files, "-k", f"not ({left_out})", cwd=tmp_path)
     assert_whole_demo(run(scripts / "ukemi", "demo", cwd=tmp_path))

@@ -122,6 +122,7 @@ def test_control_flow_passes_with_no_retry_fallback_or_breaker_count(signal, pro
 # Breakers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["hang", "bad_request"])
 def test_one_callers_mistakes_do_not_disable_a_shared_model(fault, provider, clock, events):
     provider.fail(fault, always=True)

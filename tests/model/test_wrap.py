@@ -6,6 +6,7 @@ import time
 
 import anthropic
 import httpx
+import httpx2
 import openai
 import pydantic
 import pytest
@@ -88,6 +89,27 @@ def test_azure_falls_back_to_another_deployment(provider):
     bare = openai.AzureOpenAI(azure_endpoint=provider.url, api_key="key", api_version="2024-10-21")
     assert ask(ukemi.wrap(bare, fallbacks=["backup"]), "chat", request("chat")).text == HELLO
     assert "/deployments/backup/" in provider.requests[-1].path
+
+
+def test_bedrock_signs_the_mended_request_and_routes_the_fallback(provider):
+    answer = {"type": "message", "content": [{"type": "text", "text": "Hi"}], "stop_reason": "end_turn"}
+    refusals = [(400, "max_tokens: 9000 > 4096, which is the maximum allowed"), (404, "The model does not exist.")]
+    answers = [httpx2.Response(status, json={"message": text}) for status, text in refusals]
+    sent = []
+    transport = httpx2.MockTransport(
+        lambda one: sent.append(one) or (answers.pop(0) if answers else httpx2.Response(200, json=answer))
+    )
+    bare = anthropic.AnthropicBedrock(
+        aws_access_key="dummy",
+        aws_secret_key="dummy",
+        aws_region="local",
+        base_url=provider.url,
+        http_client=httpx2.Client(transport=transport),
+    )
+    assert ask(ukemi.wrap(bare, fallbacks=["backup"]), "messages", request("messages", cap=9000)).text == "Hi"
+    assert [one.url.path.split("/")[2] for one in sent] == ["primary", "primary", "backup"]
+    assert b"4096" in sent[1].content
+    assert len({one.headers["authorization"] for one in sent}) == 3
 
 
 def test_anthropic_middleware_sees_each_attempt_and_a_generator_of_messages_is_sent_again(provider):
@@ -269,6 +291,7 @@ def test_one_bad_value_does_not_cost_later_calls_their_parameter(provider):
     assert [sent.body.get("temperature") for sent in provider.requests] == [5, None, 0.5]
 
 
+@pytest.mark.slow
 @formats
 @pytest.mark.parametrize("numbers", [True, False])
 def test_a_long_run_overflows_once_and_mostly_keeps_its_prefix(format, numbers, provider):
@@ -341,6 +364,21 @@ def test_a_flawed_answer_beats_a_later_error(provider):
         heard = ask(ukemi.wrap(connect("chat", provider.url)), "chat", request("chat", schema=True))
     assert heard.text == '{"unexpected": true}'
     assert turn.report.attempts[-1].next_step == "escalate"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_slow_answer_within_the_clients_timeout_does_not_trip_a_tasks_watchdog(stream, ukemi_provider, tmp_path):
+    ukemi.configure(journal=tmp_path / "journal.db")
+    ukemi_provider.fail("stall", pieces=1, seconds=5)
+    client = ukemi.wrap(connect("chat", ukemi_provider.url))
+
+    @ukemi.task(policy=Policy(watchdog=2))
+    def greet(name: str) -> str:
+        return ask(client, "chat", request("chat", name), stream).text
+
+    assert [outcome.value for outcome in greet.map(["Ada"])] == [HELLO]
+    assert len(ukemi_provider.requests) == 1
 
 
 # Servers that are only nearly compatible

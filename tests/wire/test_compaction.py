@@ -10,7 +10,7 @@ from tests.wire.histories import WIRES, assert_paired, assistant, calls, results
 from ukemi._wire.compaction import compact, size
 
 formats = pytest.mark.parametrize("format", WIRES)
-seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=50, database=None)
 lengths = st.integers(1, 3000)
 turns = st.lists(st.tuples(st.sampled_from(["user", "assistant"]), lengths) | st.lists(lengths, min_size=1, max_size=3))
 

@@ -130,7 +130,7 @@ def _acts(tool: Json) -> bool:
     if kind == "code_interpreter":
         return isinstance(tool.get("container"), str)  # a container that outlives the request
     if kind == "shell":
-        return (tool.get("environment") or {}).get("type", "local") != "local"
+        return str((tool.get("environment") or {}).get("type", "local")) != "local"
     return not kind.startswith(_HARMLESS) and "_search" not in kind
 
 
