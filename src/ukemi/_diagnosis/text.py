@@ -6,7 +6,7 @@ import codecs
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, product
 
 CHUNK = 1 << 18
 WHOLE = 16_000  # a text up to this many characters is read whole
@@ -91,14 +91,17 @@ def digest(chunks: Iterable[str]) -> str:
 
 
 def _troubled_lines(text: str) -> list[str]:
+    """In order. Of very many, only the first and the last are sure to be there."""
     lowered = text.encode("ascii", "replace").lower().decode()  # keeps every position, as str.lower may not
     spans: dict[int, int] = {}
-    for word in _TROUBLE:
-        at = lowered.find(word)
-        while at >= 0:
+    for word, forwards in product(filter(lowered.__contains__, _TROUBLE), (True, False)):
+        at = lowered.find(word) if forwards else lowered.rfind(word)
+        for _ in range(_LINES):
+            if at < 0:
+                break
             floor = max(at - _LINE // 2, 0)
             start = lowered.rfind("\n", floor, at) + 1 or floor
             end = lowered.find("\n", at, start + _LINE)
             spans[start] = end = start + _LINE if end < 0 else end
-            at = lowered.find(word, end)
+            at = lowered.find(word, end) if forwards else lowered.rfind(word, 0, start)
     return [text[start:end] for start, end in sorted(spans.items())]
