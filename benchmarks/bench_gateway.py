@@ -16,6 +16,7 @@ import aiohttp
 import psutil
 
 from benchmarks.gateway_peers import PIECES
+from tests.gateway.running import environment
 from tests.support import free_port
 
 ROUNDS, AT_ONCE = 7, 16
@@ -38,7 +39,7 @@ class Server:
         self.process = psutil.Popen(
             [str(part).replace("PORT", str(self.port)) for part in line],
             cwd=folder,
-            env={name: value for name, value in os.environ.items() if not name.startswith("UKEMI_")} | variables,
+            env=environment(PYTHONDONTWRITEBYTECODE="", **variables),
             stdout=subprocess.DEVNULL,
         )
         stack.callback(self.process.wait)
@@ -66,6 +67,8 @@ def start_all(stack, folder):
     upstream = f"http://127.0.0.1:{Server(stack, folder, [*peers, 'provider', 'PORT']).port}"
     route = f'[[routes.smart]]\nbase_url = "{upstream}/v1"\nmodel = "large"\napi_key_env = "KEY"\n'
     (folder / "ukemi.toml").write_text(route + route.replace("large", "small"))
+    with ExitStack() as rehearsal:  # leaves bytecode behind, as an install does
+        Server(rehearsal, folder, [*gateway, "--upstream", upstream])
     servers = {
         BARE: Server(stack, folder, [*peers, "proxy", "PORT", upstream]),
         "ukemi, routes": Server(stack, folder, gateway, KEY="a-dummy-key"),

@@ -93,6 +93,7 @@ def connection(url, body=CHAT, length=None):
 def read_until(client, ending):
     received = b""
     while ending not in received:
-        assert (more := client.recv(2**16)), received
+        more = client.recv(2**16)
+        assert more, received
         received += more
     return received

@@ -148,7 +148,8 @@ def test_a_slow_client_slows_the_provider(gateway, provider):
         assert len(made) < total / 2
         tail = b""
         while b"[DONE]" not in tail:
-            assert (more := client.recv(2**20))
+            more = client.recv(2**20)
+            assert more
             tail = tail[-8:] + more
 
 

@@ -13,8 +13,9 @@ BACKUPS = {
 
 
 def marked(case):
-    """The door is the same in every format, so `make test` takes one."""
-    return pytest.param(case, marks=[pytest.mark.slow] * (case.scenario.stalls or case.format != "chat"))
+    """The door is the same in every format, so `make test` takes one, and streams only where it must."""
+    quick = case.format == "chat" and case.stream == case.scenario.streams[0] and not case.scenario.stalls
+    return pytest.param(case, marks=[] if quick else [pytest.mark.slow])
 
 
 @pytest.mark.parametrize("case", [marked(case) for case in cases()], ids=str)
