@@ -92,7 +92,7 @@ def test_pruning_keeps_keys_recent_history_and_whatever_is_unsettled(bank, ukemi
     clock.advance(31 * DAY)
     happen("recent")
     counted = ukemi("prune", "--dry-run", "--json")
-    assert (counted["events"], counted["metrics"]) == (5, 6 * 5)  # four spans and a total each
+    assert (counted["events"], counted["metrics"]) == (5, 6 * 4)  # one for each span
     assert "no history older than 8w" in ukemi("prune", "--older-than", "8w")
     ukemi("prune", "--older-than", "30", status=2)
     assert ukemi("prune", "--json") == counted

@@ -75,15 +75,24 @@ def test_what_an_outer_layer_recovers_is_recovered(counted):
 
 def test_a_call_that_a_breaker_refuses_has_failed_but_made_no_error(counted):
     @ukemi.tool(idempotent=True, policy=ukemi.Policy(attempts=1))
-    def look_up() -> str:
+    def look_up(n: int) -> str:
         raise ConnectionResetError
 
-    for _ in range(10):
+    for n in range(10):
         with contextlib.suppress(Exception):
-            look_up()
+            look_up(n)
     found = counted()
     assert (found["calls"], found["failed_calls"], found["breaker_trips"]) == (10, 10, 1)
     assert found["not_sent"] and found["errors"] + found["not_sent"] == 10
+
+
+def test_a_mistake_that_a_model_is_told_of_is_an_error_but_no_escalation(counted):
+    @ukemi.tool
+    def look_up(n: int) -> int:
+        return n
+
+    assert ukemi.Toolbox([look_up]).call("look_up", {}).is_error
+    assert counted() == {"calls": 1, "failed_calls": 1, "errors": 1}
 
 
 def test_a_stream_that_breaks_after_it_was_returned_is_one_call(counted, ukemi_provider):
@@ -169,11 +178,13 @@ def test_prometheus_labels_are_bounded_and_private(journal):
     assert samples(journal_text(journal, [])) == []
 
 
-def test_pruning_frees_the_labels_of_old_targets(journal):
-    happen(journal, "error_occurred", ago=40 * DAY, target="retired")
+def test_retired_targets_make_room_and_pruning_lowers_no_counter(journal):
+    for number in range(MOST_LABELS):
+        happen(journal, "error_occurred", ago=40 * DAY, target=f"retired-{number}")
     happen(journal, "error_occurred", target="current")
-    prune(journal, older_than=30 * DAY)
-    assert b"retired" not in journal_text(journal, ["default"])
+    before = journal_text(journal, ["default"])
+    assert prune(journal, older_than=30 * DAY)["metrics"]
+    assert journal_text(journal, ["default"]) == before
     assert list(read_metrics(journal, "default").targets) == ["current"]
 
 

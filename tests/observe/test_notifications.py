@@ -1,4 +1,5 @@
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,8 +10,9 @@ from markdown_it import MarkdownIt
 import ukemi
 from tests.observe.conftest import HOSTILE, deliver, happen, left, open_review
 from tests.observe.services import SLACK_URL, Mail, Service
+from ukemi._journal.tables.outbox import KEEP_TRYING_S
 from ukemi._observe.alerts import evaluate
-from ukemi._observe.delivery import KEEP_TRYING_S, LEASE_S, Courier
+from ukemi._observe.delivery import LEASE_S, Courier
 from ukemi._observe.inert import inert
 from ukemi._reviews.assignment import reassign
 from ukemi._reviews.people import add_member, set_duty
@@ -86,6 +88,24 @@ def test_slacks_retry_after_is_kept_to(slack, desk, clock):
     assert len(slack.messages) == 1 and left(desk.journal) is None
 
 
+def test_a_service_that_is_away_is_tried_again_and_its_url_stays_secret(desk, toml, caplog):
+    with socket.socket() as closed:  # bound, but not listening
+        closed.bind(("127.0.0.1", 0))
+        base = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        toml(f'[notifications.team]\ntype = "apprise"\nurl_env = "SLACK_URL"\nbase_url = "{base}"')
+        open_review()
+        deliver(desk.journal)
+    assert left(desk.journal)["waiting"] == 1 and "connection failed" in left(desk.journal)["error"]
+    assert "dummydummy" not in caplog.text + left(desk.journal)["error"]
+
+
+def test_an_answer_that_quotes_the_url_is_masked(slack, desk):
+    slack.script = [lambda method, path, *_: (404, {}, f"Cannot POST {path}")]
+    open_review()
+    deliver(desk.journal)
+    assert "Cannot POST /services/T0000000/B0000000/[redacted]" in left(desk.journal)["error"]
+
+
 def test_an_archived_channel_is_given_up_and_reported(slack, desk, events, caplog):
     slack.script = [(410, {}, "channel_is_archived")]
     open_review()
@@ -110,8 +130,7 @@ def test_mail_outlasts_greylisting_and_holds_no_markup(toml, desk, clock):
         None,
     )
     assert not LIVE.search(message.get_body(("plain",)).get_content())
-    html = message.get_body(("html",)).get_content()
-    assert review_id in html and set(re.findall(r"<(\w+)", html)) <= {"br"}
+    assert review_id in message.get_content() and message.get_content_type() == "text/plain"
 
 
 @pytest.mark.parametrize(

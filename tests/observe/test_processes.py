@@ -63,6 +63,18 @@ def test_a_server_and_a_worker_between_them_send_everything_once(machine, receiv
 
 
 @pytest.mark.slow
+def test_a_decision_on_the_command_line_reaches_the_pull_request(machine, github):
+    del machine.env["UKEMI_JOURNAL"]
+    (machine.folder / "jobs.py").write_text(JOBS.replace('name="handle"', 'reference=lambda n: "acme/shop#7"'))
+    machine.start("jobs.py", "1").wait()
+    assert "waits for an answer" in github.own()[0]
+    [task] = machine.json("tasks")
+    machine.ukemi("tasks", "cancel", task["id"])
+    [comment] = github.own()
+    assert "was cancelled" in comment
+
+
+@pytest.mark.slow
 def test_track_sends_the_alert_that_it_sets_off(machine, receiver):
     for _ in range(3):
         assert machine.ukemi("track", "escalated").returncode == 0

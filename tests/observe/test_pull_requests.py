@@ -133,6 +133,7 @@ def test_the_token_stays_with_the_api(github, desk):
     assert elsewhere.requests == [] and left(desk.journal)["given_up"] == 1
 
 
+@pytest.mark.slow
 def test_a_long_hostile_history_fits_and_stays_in_code_spans(github, desk):
     fix = fixing(*[FatalError(HOSTILE + "\U0001f4a5" * 500)] * 110)
     for _ in range(55):

@@ -242,7 +242,8 @@ class Run:
         return _clean(hint) if hint else None
 
     def _is_nested(self) -> bool:
-        return self.parent is not None and any(frame.is_attempt for frame in self.parent.outward())
+        is_inside = self.parent is not None and any(frame.is_attempt for frame in self.parent.outward())
+        return is_inside or self.work.by_model
 
 
 def _unquoted(failure: Failure) -> Diagnosis:

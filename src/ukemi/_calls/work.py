@@ -59,6 +59,7 @@ class Work(ABC, Generic[T]):
     lanes: Sequence[Lane]
     policy: Policy | None = None  # the one given in code
     is_turn = True  # False: a request to a model's provider that is no turn of an agent, such as an embedding
+    by_model = False  # True: a model chose the call and is told of its failure, so giving up is not yet the end
     confidential = False  # True: what is recorded quotes no error and no hint, since those can echo a prompt
     started = False  # its first attempt has gone out ahead of the loop, so nothing can refuse that any more
     escalates = True  # False: a task decides what follows, and tells of that itself

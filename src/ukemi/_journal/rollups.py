@@ -12,16 +12,17 @@ from sqlalchemy import Connection, Executable, Table, bindparam, select
 
 from ukemi._cascade.events import Event
 from ukemi._diagnosis.redact import redact
-from ukemi._journal.columns import upsert
+from ukemi._journal.columns import NOW, upsert
 from ukemi._journal.measures import MEASURES, Bounded, Counts, Labels, measure
-from ukemi._journal.tables.metrics import MINUTE, SPANS, rollups, totals
+from ukemi._journal.tables.metrics import DAY, MINUTE, SPANS, rollups, totals
 
 SUBJECT = "history"
 FACETS = ("code", "tier", "target")
 
 Addition = tuple[Labels, float, Counts]  # with its time
 
-_KNOWN = select(totals.c.code, totals.c.target).where(totals.c.workspace == bindparam("workspace"))
+_IS_RECENT = totals.c.changed_at > NOW - 30 * DAY  # a retired target makes room for a new one
+_KNOWN = select(totals.c.code, totals.c.target).where(totals.c.workspace == bindparam("workspace"), _IS_RECENT)
 
 
 def roll_up(connection: Connection, events: Iterable[Event]) -> None:

@@ -16,13 +16,12 @@ from ukemi._diagnosis import engine
 from ukemi._diagnosis.model import Diagnosis
 from ukemi._journal.columns import NOW, upsert
 from ukemi._journal.database import Journal
-from ukemi._journal.tables.outbox import OWED, channels, outbox
+from ukemi._journal.tables.outbox import KEEP_TRYING_S, OWED, channels, outbox
 from ukemi._observe import bus
 from ukemi._observe.channels import Message, NotDelivered, Sender
 
 SUBJECT = "outbox"
 LEASE_S = 300.0  # for a deliverer that is frozen, or on a machine that has died
-KEEP_TRYING_S = 3 * 86_400
 LONGEST_BACKOFF_S = 900
 LONGEST_STATED_WAIT_S = 86_400
 RATE_LIMIT_S = 60  # when the service names no time
@@ -49,6 +48,7 @@ class Courier:
         self._journal, self._name = journal, name
         self._sender: Sender | None = None
         self._holder = os.urandom(8).hex()
+        self.is_failing = False  # the last try failed, and the service named no time to come back
 
     def prepare(self) -> Sender:
         """Raises `SettingsError` if this process cannot send on the channel, and so leaves it to one that can."""
@@ -74,6 +74,7 @@ class Courier:
         sender = self.prepare()
         if not (rows := self._claim(sender)):
             return False
+        self.is_failing = False
         try:
             sender.send([Message(**row.notice, at=row.created_at) for row in rows])
         except Exception as error:
@@ -113,6 +114,7 @@ class Courier:
         found = engine.diagnose(failure.evidence, layer="tool", now=_clock.active.wall(), extra=rules)
         delay, pause = _waits(found, first.attempts)
         is_refused = found.kind in ("fixable", "capability") if failure.final is None else failure.final
+        self.is_failing = bool(delay) and not is_refused
         with self._journal.write(SUBJECT) as connection:
             now = connection.execute(select(NOW)).scalar_one()
             gives_up = is_refused or now - rows[-1].created_at > KEEP_TRYING_S

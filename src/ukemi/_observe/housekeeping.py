@@ -90,7 +90,7 @@ class _Keeper:
                 courier = self._courier(name)
                 if courier.deliver():
                     continue
-                wait = courier.due_in()
+                wait = None if courier.is_failing else courier.due_in()
             if is_last and (wait is None or time.monotonic() + wait >= self._deadline):
                 return
             pause: Callable[[float], object] = time.sleep if is_last else self._evaluated.wait
@@ -124,9 +124,10 @@ _keepers: dict[str, _Keeper] = {}
 _lock = threading.Lock()
 
 
-def start() -> None:
+def start(otherwise: Journal | None = None) -> None:
     """Keep house from now on, if there is a journal and someone to tell."""
-    if not leaves_it_to_others and _settings.settings().notifications and (location := bus.journal_location()):
+    location = bus.journal_location() or (otherwise.location if otherwise else None)
+    if location and not leaves_it_to_others and _settings.settings().notifications:
         _keep(location)
 
 

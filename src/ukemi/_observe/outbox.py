@@ -11,6 +11,8 @@ from sqlalchemy import Connection, func, select
 
 from ukemi import _settings
 from ukemi._journal.columns import NOW
+from ukemi._journal.database import already_open
+from ukemi._journal.default import default_path
 from ukemi._journal.tables.outbox import outbox
 from ukemi._journal.tables.people import assignments
 from ukemi._journal.tables.reviews import reviews
@@ -95,4 +97,4 @@ def _put(
     notice = {"id": f"msg_{os.urandom(12).hex()}", "type": kind, "data": {"workspace": workspace} | data}
     if rows := [{"channel": name, "topic": topic, "workspace": workspace, "notice": notice} for name, topic in topics]:
         connection.execute(_INSERT, rows)
-        housekeeping.start()
+        housekeeping.start(already_open(str(default_path())))  # a command uses that one without naming it

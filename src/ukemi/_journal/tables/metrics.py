@@ -27,7 +27,7 @@ rollups = Table(
     sqlite_with_rowid=False,
 )
 
-# Since the journal began.
+# Since the journal began. Never pruned: Prometheus would take a sum that falls for a restart.
 totals = Table(
     "ukemi_totals",
     metadata,

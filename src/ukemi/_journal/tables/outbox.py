@@ -5,6 +5,7 @@ from sqlalchemy import Column, Double, Index, Integer, Table, text
 from ukemi._journal.columns import Json, Serial, Words
 from ukemi._journal.tables import metadata
 
+KEEP_TRYING_S = 3 * 86_400
 OWED = text("due_at IS NOT NULL")
 
 outbox = Table(

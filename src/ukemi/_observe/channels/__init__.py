@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ukemi import _settings
+from ukemi._diagnosis.redact import remember_secret
 from ukemi._settings.notifications import Channel
 
 
@@ -30,4 +32,8 @@ class NotDelivered(Exception):
 
 
 def url_of(name: str, channel: Channel) -> str:
-    return channel.url or _settings.secret(channel.url_env or "", needed_by=f"[notifications.{name}]")
+    """The tokens in it are masked from now on, since errors quote parts of a URL."""
+    url = channel.url or _settings.secret(channel.url_env or "", needed_by=f"[notifications.{name}]")
+    for part in re.findall(r"[\w-]{16,}", url):
+        remember_secret(part)
+    return url

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import re
 import smtplib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 from urllib.parse import urlencode
 
@@ -34,7 +35,9 @@ def sender(name: str, channel: Channel, journal: Journal) -> Sender:
         service.logger = witness = _Witness()
         title, body = _wording(messages)
         tone = _TONES.get(messages[0].type, "warning")
-        if not service.notify(title=title, body=body, notify_type=tone, body_format="text"):
+        with witness.watching():
+            is_sent = service.notify(title=title, body=body, notify_type=tone, body_format="text")
+        if not is_sent:
             raise witness.failure()
 
     return Sender(send, _PAUSE_S, merges=("review.",))
@@ -61,33 +64,48 @@ def _service(name: str, url: str, base_url: str | None) -> Any:
 
 
 class _Witness(logging.Logger):
-    """Apprise returns only whether it worked. The response or exception is still at hand where it logs a failure."""
+    """Apprise says only whether it worked: it keeps no status, no `Retry-After` and no SMTP reply.
+
+    So this stands in as the service's logger, and watches what `requests` and `smtplib` return in this one thread.
+    """
 
     def __init__(self) -> None:
-        super().__init__("apprise", logging.WARNING)
-        self._evidence: object = None
-        self._words = "Apprise could not send it"
-
-    def handle(self, record: logging.LogRecord) -> None:
         from requests import Response
 
-        frame = inspect.currentframe()
-        while frame is not None and frame.f_code.co_filename != record.pathname:
-            frame = frame.f_back
-        responses = (each for each in (frame.f_locals.values() if frame else ()) if isinstance(each, Response))
-        self._evidence = sys.exception() or next(responses, self._evidence)
+        super().__init__("apprise", logging.WARNING)
+        self._response_type = Response
+        self._evidence: object = None
+        self._refusals: list[tuple[int, bytes]] = []
+        self._words = "Apprise could not send it"
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        before = sys.getprofile()
+        sys.setprofile(self._see)
+        try:
+            yield
+        finally:
+            sys.setprofile(before)
+
+    def handle(self, record: logging.LogRecord) -> None:
         self._words = record.getMessage()
+        if (error := sys.exception()) is not None:
+            while isinstance(error.__context__, Exception):
+                error = error.__context__  # the plain cause, without the URL that `requests` wraps around it
+            self._evidence = error
 
     def failure(self) -> NotDelivered:
-        evidence, codes = self._evidence, []
-        if isinstance(evidence, smtplib.SMTPRecipientsRefused):
-            codes = [code for code, _ in evidence.recipients.values()]
-        elif isinstance(evidence, smtplib.SMTPResponseException):
-            codes = [evidence.smtp_code]
-        if codes:  # in SMTP the first digit alone says whether to try again
-            final = all(code >= 500 and code not in _SMTP_LOGIN for code in codes)
-            return NotDelivered(evidence, final=final)
-        return NotDelivered(self._words if evidence is None else evidence)
+        if self._refusals:  # in SMTP the first digit alone says whether to try again
+            final = all(code >= 500 and code not in _SMTP_LOGIN for code, _ in self._refusals)
+            code, words = self._refusals[-1]
+            return NotDelivered(f"SMTP {code} {words.decode(errors='replace')}", final=final)
+        return NotDelivered(self._words if self._evidence is None else self._evidence)
+
+    def _see(self, frame: FrameType, event: str, value: Any) -> None:
+        if type(value) is self._response_type:
+            self._evidence = value
+        elif event == "return" and frame.f_code is smtplib.SMTP.getreply.__code__ and value and value[0] >= 400:
+            self._refusals.append(value)
 
 
 def _wording(messages: Sequence[Message]) -> tuple[str, str]:
