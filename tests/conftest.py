@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import ukemi
 from tests.databases import journal, journal_location, postgres, postgres_location, sqlite_location  # noqa: F401
+from tests.temporal.server import temporal  # noqa: F401
 from ukemi import _settings
 from ukemi._calls import policies
 from ukemi._observe import bus
@@ -18,6 +19,8 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
     NO_GCE_CHECK="true",
     OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
 
 settings.register_profile(
