@@ -84,7 +84,7 @@ class Desk:
                 self._provider.fail(dice.choice(["overloaded", "overloaded", "rate_limit"]), times=dice.randint(1, 2))
             elif dice.random() < 0.4:
                 ticket = dice.choice(passing)
-                ticket.arrange(self._provider)
+                self._provider.fail(ticket.fault, **ticket.details)
                 question = ticket.question
             yield partial(self._answer_ticket, f"T-{1001 + number}", question)
             if number % 15 == 0:

@@ -63,8 +63,7 @@ class Relay:
             self._review()
         elif self._bounds.deadline is not None and self._handed_over and _clock.active.now() > self._bounds.deadline:
             self.broke(self._own("The deadline passed before the stream ended: it timed out.", timed_out=True))
-        elif self._bounds.task is not None:
-            self._run.progress(self._idle or self._call.door.timeout())
+        self._tell_watchdog()
         return events
 
     def broke(self, error: Exception) -> None:
@@ -76,6 +75,7 @@ class Relay:
     def hand_over(self) -> None:
         """From here on, a failure is the caller's. Called once the loop has ended."""
         self._handed_over = True
+        self._tell_watchdog()
         if self.progress.content:
             self._review()
 
@@ -91,6 +91,12 @@ class Relay:
             return self._call.rejected(self._reply, whole)
         message = "The stream ended before the answer was complete."
         return Failure(self._own(message), known_cause("model", "stream_interrupted", message))
+
+    def _tell_watchdog(self) -> None:
+        """While more is to come, a task may be silent for as long as one read may take."""
+        if self._bounds.task is not None:
+            more = self.flowing and not self.progress.stop
+            self._run.progress((self._idle or self._call.door.timeout()) if more else 0.0)
 
     def _review(self) -> None:
         self._count_tokens()
