@@ -10,6 +10,7 @@ import ukemi
 from tests.console import shop
 from tests.console.support import HOSTILE, asks, needs_guidance, pays, printed_link, running, stopped, unknown_effect
 from tests.support import program
+from ukemi._journal.policies import save
 from ukemi._observe import recorder
 from ukemi._tasks.decisions import decide_review
 from ukemi._tasks.operations import find_task
@@ -87,11 +88,12 @@ def test_hostile_text_stays_text_and_no_page_overflows_a_phone(page, console):
     tasks = [stopped(needs_guidance, complaint=text + long), stopped(pays, complaint=text + long)]
     tasks.append(stopped(asks, question=text + long, options=(text, long)))
     decide_review(console.journal, stopped(asks, options=()).review_id, "answer", by=name, text=text + long)
-    with_text = ["/", "/log", f"/effects/{unknown_effect(complaint=text + long)}"]
+    with_text = ["/", "/log", "/policy", f"/effects/{unknown_effect(complaint=text + long)}"]
     with_text += [path for task in tasks for path in (f"/tasks/{task.id}", f"/reviews/{task.review_id}")]
+    save(console.journal, "default", ukemi.Policy(task_types={text + long: {"attempts": 2}}), by=name)
     recorder.flush()
     page.goto(console.link(name))
-    for path in {*PAGES, *with_text}:
+    for path in dict.fromkeys((*PAGES, *with_text)):
         page.goto(console.address + path)
         page.evaluate("document.querySelectorAll('main details').forEach(each => each.open = true)")
         assert text in page.inner_text("main") or path not in with_text, path

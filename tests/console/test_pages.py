@@ -162,6 +162,8 @@ def test_links_stay_in_the_workspace(console):
     console.add("ana", "owner")
     page = console.browser("ana", "operator", "a&b c").get("/tasks", params={"workspace": "a&b c"}).text
     assert 'href="/policy?workspace=a%26b+c"' in page
+    stopped(asks, "a&b c")
+    assert '<a href="/?workspace=a%26b%20c">1 in a&amp;b c</a>' in console.browser("ana").get("/").text
 
 
 def test_an_axis_has_round_ticks_that_reach_the_highest_bar():
