@@ -75,7 +75,7 @@ def test_a_decision_on_the_command_line_reaches_the_pull_request(machine, github
 
 
 @pytest.mark.slow
-def test_track_sends_the_alert_that_it_sets_off(machine, receiver):
+def test_track_sends_the_alert_that_it_sets_off(machine, slack):
     for _ in range(3):
         assert machine.ukemi("track", "escalated").returncode == 0
-    assert receiver.types() == ["alert.fired"]
+    assert [message.splitlines()[0] for message in slack.messages] == ["Alert in default: escalations"]

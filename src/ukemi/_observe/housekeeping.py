@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ukemi import _settings
@@ -39,6 +40,7 @@ class _Keeper:
     """One thread for the alerts, and one for each channel, so that a service which hangs holds up no other."""
 
     def __init__(self, location: str) -> None:
+        import_module("concurrent.futures.thread")  # Apprise needs it, and it cannot be loaded once Python is exiting
         self._location, self.settings = location, _settings.settings()
         self._couriers: dict[str, Courier] = {}
         self._faults: dict[str, str] = {}
