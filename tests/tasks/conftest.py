@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from openai import OpenAI
 
@@ -7,6 +9,8 @@ from ukemi._reviews.store import list_reviews
 from ukemi._tasks.decisions import decide_review
 from ukemi._tasks.definition import definitions
 from ukemi._tasks.operations import find_task, list_tasks, timeline
+
+ON_TEMPORAL = os.environ.get("UKEMI_TEST_ENGINE") == "temporal"
 
 
 class Desk:
@@ -50,14 +54,21 @@ def forget_definitions():
     definitions.update(before)
 
 
-@pytest.fixture
-def desk(sqlite_location):
-    return Desk(sqlite_location)
+def desk_at(request, database):
+    """With UKEMI_TEST_ENGINE=temporal, the settings name a real Temporal server, which needs Postgres."""
+    if ON_TEMPORAL:
+        request.getfixturevalue("toml")(request.getfixturevalue("temporal").settings())
+    return Desk(request.getfixturevalue("postgres_location" if ON_TEMPORAL else f"{database}_location"))
 
 
 @pytest.fixture
-def desk_on_both(journal_location):
-    return Desk(journal_location)
+def desk(request):
+    return desk_at(request, "sqlite")
+
+
+@pytest.fixture(params=["postgres"] if ON_TEMPORAL else ["sqlite", "postgres"])
+def desk_on_both(request):
+    return desk_at(request, request.param)
 
 
 @pytest.fixture

@@ -103,7 +103,9 @@ class Journal:
         try:
             with opened as connection:
                 yield connection
-        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
+        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError) as error:
+            if getattr(error.orig, "sqlite_errorname", "") == "SQLITE_CONSTRAINT_TRIGGER":  # sealed by `moving`
+                raise self._fault(error) from None
             raise  # the statement's fault, not the journal's
         except (exc.DBAPIError, exc.TimeoutError, self._backend.driver_error) as error:
             raise self._fault(error) from None

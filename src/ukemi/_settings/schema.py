@@ -16,6 +16,7 @@ from ukemi._settings.mcp import Mcp
 from ukemi._settings.notifications import Channel
 from ukemi._settings.routes import GatewayLimits, Routes
 from ukemi._settings.section import Section
+from ukemi._settings.temporal import Temporal
 
 HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
 
@@ -33,6 +34,7 @@ class Settings(Section):
     journal: str | None = None
     policy: Policy = Policy()
     advisor: Advisor | None = None
+    temporal: Temporal | None = None
     console: Console = Field(default_factory=Console)
     alerts: Alerts = Field(default_factory=Alerts)
     notifications: dict[str, Channel] = Field(default_factory=dict)

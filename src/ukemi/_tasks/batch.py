@@ -114,6 +114,7 @@ class Batch:
         for chunk in chunks(drafts):
             with changing(journal) as changes:
                 reused |= store(changes, self._definition, chunk, batch_id)
+                changes.due += [each.id for each in chunk if each.id not in reused]  # workers may share the batch
         return reused
 
     def _limit_tokens(self, journal: Journal, drafts: Sequence[Draft]) -> str:

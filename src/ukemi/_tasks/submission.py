@@ -20,6 +20,7 @@ from ukemi._journal.tables.tasks import task_memos, tasks
 from ukemi._observe import bus
 from ukemi._tasks.changes import UNTRIED, Changes, changing, subject
 from ukemi._tasks.definition import Definition
+from ukemi._tasks.engine import refuse_temporal_without_postgres
 from ukemi._tasks.handle import Handle
 from ukemi._tasks.outcome import Outcome
 from ukemi._tasks.record import SHORT_ID, TASKS, TaskRecord, read_tasks
@@ -46,6 +47,7 @@ class Draft(NamedTuple):
 
 
 def task_journal() -> Journal:
+    refuse_temporal_without_postgres()
     journal = open_journal()
     if _settings.journal_location() is None and bus.journal_location() != journal.location:
         bus.use_journal(journal.location)

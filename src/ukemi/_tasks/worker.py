@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from ukemi._diagnosis.redact import redact
-from ukemi._effects.operations import notice_losses
 from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal
 from ukemi._journal.tables.tasks import tasks
-from ukemi._tasks.advance import Place, advance, is_lost, say_missing
-from ukemi._tasks.decisions import resume_settled
+from ukemi._tasks.advance import Place, is_lost, say_missing
 from ukemi._tasks.definition import definitions
 from ukemi._tasks.record import TASKS, read_tasks
 from ukemi._tasks.states import RUNNING
+from ukemi._tasks.upkeep import SWEEP_S, Outage, advance_safely, tidy
 from ukemi._tasks.watch import LEASE_S
 from ukemi.errors import JournalError
 
 POLL_S = 0.5
-SWEEP_S = 5.0
-
-_log = logging.getLogger("ukemi")
 
 _HAS_A_TIME = tasks.c.due_at.is_not(None)
 _NEXT_NAME = select(func.min(tasks.c.name)).where(_HAS_A_TIME, tasks.c.name > bindparam("after"))
@@ -43,11 +37,12 @@ class Worker:
         self._journal, self._place, self._concurrency = journal, place, concurrency
         self._wake = threading.Event()
         self._swept_at = -math.inf
-        self._failing = False
+        self._outage = Outage(f"the journal at {journal}")
         self.running: set[str] = set()
         self.draining = False  # take no more tasks, and end when those that are running have
 
-    def run(self) -> None:
+    def run(self, ready: Callable[[], object] = lambda: None) -> None:
+        ready()
         with ThreadPoolExecutor(self._concurrency, "ukemi-worker") as pool:
             while not self.draining:
                 self._wake.clear()
@@ -65,7 +60,7 @@ class Worker:
         if not most:
             return []
         taken, found = set(self.running), []
-        try:
+        with self._outage.ridden_out(JournalError):
             if time.monotonic() - self._swept_at >= SWEEP_S:
                 self._swept_at = time.monotonic()
                 found += [(-math.inf, task_id) for task_id in self._sweep()]
@@ -76,21 +71,12 @@ class Worker:
                         found += [(delay, task_id) for delay, task_id in soonest]
                     elif soonest and soonest[0][0] <= 0:
                         say_missing(name)
-        except JournalError as error:
-            if not self._failing:
-                _log.warning("ukemi: %s. Still trying.", error)
-            self._failing = True
-            return []
-        if self._failing:
-            _log.warning("ukemi: the journal at %s is back", self._journal)
-            self._failing = False
         delays = {task_id: delay for delay, task_id in reversed(found) if task_id not in taken}
         return sorted((delay, task_id) for task_id, delay in delays.items())[:most]
 
     def _sweep(self) -> list[str]:
         """Lost attempts. They wait neither behind a backlog nor, if their process is known to be dead, for a lease."""
-        notice_losses(self._journal)
-        resume_settled(self._journal)
+        tidy(self._journal)
         with self._journal.read() as connection:
             names = [name for name in _names_with_work(connection) if name in definitions]
             leased = [task for name in names for task in read_tasks(connection, _LEASED, name=name)]
@@ -98,10 +84,7 @@ class Worker:
 
     def _advance(self, task_id: str) -> None:
         try:
-            advance(self._journal, task_id, self._place)
-        except Exception as error:
-            _log.error("ukemi: task %s could not be advanced: %s", task_id, redact(repr(error))[:500])
-            time.sleep(2 * POLL_S)  # it is still due
+            advance_safely(self._journal, task_id, self._place)
         finally:
             self.running.discard(task_id)
             self._wake.set()

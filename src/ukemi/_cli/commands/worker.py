@@ -5,11 +5,17 @@ from __future__ import annotations
 import signal
 import sys
 import threading
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ukemi._cli.output import printable
+from ukemi._cli.output import needs_extra, printable
+
+if TYPE_CHECKING:
+    from ukemi._journal.database import Journal
+    from ukemi._tasks.advance import Place
+    from ukemi._tasks.temporal.worker import TemporalWorker
+    from ukemi._tasks.worker import Worker
 
 
 def command(
@@ -24,13 +30,12 @@ def command(
     from ukemi._tasks.definition import definitions
     from ukemi._tasks.loading import load, start_schedules
     from ukemi._tasks.submission import task_journal
-    from ukemi._tasks.worker import Worker
 
     load(modules)
     journal = task_journal()
     start_schedules(journal)
     with keeping_house(journal), Children(modules) as children:
-        worker = Worker(journal, children, concurrency)
+        worker, engine = _worker(journal, children, concurrency)
 
         def stop(*_: object) -> None:
             if worker.draining:
@@ -41,9 +46,22 @@ def command(
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop)
-        _say(f"worker ready for {', '.join(sorted(definitions))}; {concurrency} at a time; journal {journal}")
-        worker.run()
+        names = ", ".join(sorted(definitions))
+        worker.run(ready=lambda: _say(f"worker ready for {names}; {concurrency} at a time; journal {journal}{engine}"))
     _say("worker stopped")
+
+
+def _worker(journal: Journal, place: Place, concurrency: int) -> tuple[Worker | TemporalWorker, str]:
+    from ukemi._settings import settings
+
+    if (temporal := settings().temporal) is None:
+        from ukemi._tasks.worker import Worker
+
+        return Worker(journal, place, concurrency), ""
+    with needs_extra("temporal"):
+        from ukemi._tasks.temporal.worker import TemporalWorker
+    where = f"; Temporal at {temporal.address}, task queue {temporal.task_queue}"
+    return TemporalWorker(temporal, journal, place, concurrency), where
 
 
 def _say(text: str) -> None:

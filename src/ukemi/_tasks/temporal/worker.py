@@ -1,0 +1,117 @@
+"""A worker that Temporal feeds, and the sweep that wakes whatever Temporal was never told of."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlalchemy import select
+from temporalio import activity
+from temporalio.worker import Worker as Poller
+
+from ukemi._journal.columns import NOW
+from ukemi._journal.database import Journal
+from ukemi._journal.tables.tasks import tasks
+from ukemi._settings.temporal import Temporal
+from ukemi._tasks.advance import Place, say_missing
+from ukemi._tasks.definition import definitions
+from ukemi._tasks.temporal.service import Service, Unreachable
+from ukemi._tasks.temporal.workflow import ACTIVITY, HEARTBEAT_TIMEOUT, TaskWorkflow
+from ukemi._tasks.upkeep import SWEEP_S, Outage, advance_safely, tidy
+from ukemi.errors import JournalError
+
+OVERDUE_S = 5.0
+# A backlog looks overdue too, so a worker that is being fed wakes few. Its place in the rows moves on all the same.
+_WAKES_WHEN_BUSY, _WAKES_WHEN_IDLE = 20, 1000
+_BEAT = HEARTBEAT_TIMEOUT / 5
+_TICK_S = 0.1
+
+
+class TemporalWorker:
+    """The same face as the local `Worker`."""
+
+    def __init__(self, settings: Temporal, journal: Journal, place: Place, concurrency: int) -> None:
+        self._settings, self._journal, self._place, self._concurrency = settings, journal, place, concurrency
+        self._pool = ThreadPoolExecutor(concurrency, "ukemi-worker")
+        self._fed_at = -math.inf
+        self._swept_to = ""
+        self.running: set[str] = set()
+        self.draining = False
+
+    def run(self, ready: Callable[[], object]) -> None:
+        with self._pool:
+            asyncio.run(self._run(ready))
+
+    async def _run(self, ready: Callable[[], object]) -> None:
+        service = await Service.connect(self._settings)
+        await service.check()
+        poller = Poller(
+            service.client,
+            task_queue=self._settings.task_queue,
+            workflows=[TaskWorkflow],
+            activities=[self._advance],
+            max_concurrent_activities=self._concurrency,
+            max_heartbeat_throttle_interval=_BEAT,
+            sticky_queue_schedule_to_start_timeout=_BEAT,  # how long a dead worker's workflows wait for it
+            graceful_shutdown_timeout=timedelta(days=365),
+        )
+        polling, sweeping = asyncio.create_task(poller.run()), asyncio.create_task(self._keep_sweeping(service))
+        ready()
+        while not (self.draining or polling.done() or sweeping.done()):
+            await asyncio.wait([polling, sweeping], timeout=_TICK_S)
+        sweeping.cancel()
+        if not polling.done():
+            await poller.shutdown()
+        with suppress(asyncio.CancelledError):
+            await sweeping
+        try:
+            await polling
+        except RuntimeError as error:  # an outage is ridden out: this is a refusal, such as a revoked key
+            raise Unreachable(self._settings, error.__cause__ or error) from None
+
+    @activity.defn(name=ACTIVITY)
+    async def _advance(self, task_id: str) -> float | None:
+        if self.draining:
+            return 0.0
+        self._fed_at = time.monotonic()
+        self.running.add(task_id)
+        try:
+            advancing = asyncio.wrap_future(self._pool.submit(advance_safely, self._journal, task_id, self._place))
+            while not advancing.done():
+                # Temporal cancels an activity that it has lost sight of. The lease in the journal is what counts.
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([advancing], timeout=_BEAT.total_seconds())
+                    if not advancing.done():
+                        activity.heartbeat()
+            return advancing.result()
+        finally:
+            self.running.discard(task_id)
+            self._fed_at = time.monotonic()
+
+    async def _keep_sweeping(self, service: Service) -> None:
+        journal, temporal = Outage(f"the journal at {self._journal}"), Outage(f"Temporal at {self._settings.address}")
+        while True:
+            overdue: list[str] = []
+            with journal.ridden_out(JournalError):
+                overdue = await asyncio.to_thread(self._overdue)
+            with temporal.ridden_out(Unreachable):
+                await service.check()
+                await service.wake(overdue)
+            await asyncio.sleep(SWEEP_S)
+
+    def _overdue(self) -> list[str]:
+        tidy(self._journal)
+        is_busy = len(self.running) == self._concurrency or time.monotonic() - self._fed_at < 1
+        most = _WAKES_WHEN_BUSY if is_busy else _WAKES_WHEN_IDLE
+        query = select(tasks.c.id, tasks.c.name).where(tasks.c.due_at <= NOW - OVERDUE_S, tasks.c.id > self._swept_to)
+        with self._journal.read() as connection:
+            rows = connection.execute(query.order_by(tasks.c.id).limit(most)).all()
+        self._swept_to = rows[-1].id if len(rows) == most else ""
+        for name in {row.name for row in rows} - definitions.keys():
+            say_missing(name)
+        return [row.id for row in rows if row.name in definitions]

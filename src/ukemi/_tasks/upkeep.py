@@ -1,0 +1,54 @@
+"""What the workers of both engines do in the same way."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ukemi._diagnosis.redact import redact
+from ukemi._effects.operations import notice_losses
+from ukemi._journal.database import Journal
+from ukemi._tasks.advance import LOOK_AGAIN_S, Place, advance
+from ukemi._tasks.decisions import resume_settled
+
+SWEEP_S = 5.0
+
+_log = logging.getLogger("ukemi")
+
+
+class Outage:
+    """Says once that a service is away, and once that it is back."""
+
+    def __init__(self, service: str) -> None:
+        self._service, self._away = service, False
+
+    @contextmanager
+    def ridden_out(self, kind: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except kind as error:
+            if not self._away:
+                _log.warning("ukemi: %s. Still trying.", str(error).rstrip("."))
+            self._away = True
+        else:
+            if self._away:
+                _log.warning("ukemi: %s is back", self._service)
+            self._away = False
+
+
+def tidy(journal: Journal) -> None:
+    """Mark the effects of dead processes as unknown, and resume the tasks whose effects have been settled."""
+    notice_losses(journal)
+    resume_settled(journal)
+
+
+def advance_safely(journal: Journal, task_id: str, place: Place) -> float | None:
+    """As `advance`, but a fault is logged here, and after a pause the task is still due."""
+    try:
+        return advance(journal, task_id, place)
+    except Exception as error:
+        _log.error("ukemi: task %s could not be advanced: %s", task_id, redact(repr(error))[:500])
+        time.sleep(LOOK_AGAIN_S)
+        return 0.0
