@@ -1,0 +1,118 @@
+"""Copies of a framework's model objects in which the OpenAI or Anthropic client is wrapped."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+import threading
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from ukemi._calls.frames import bounds_here
+from ukemi._calls.model.target import Target
+from ukemi._calls.sdk.wrap import wrap
+from ukemi._cascade.policy import Policy
+
+T = TypeVar("T")
+
+_HOLDERS = ("_provider", "wrapped", "bound")  # where a model keeps another object that has the client
+
+
+class Recent(Generic[T]):
+    """A mapping that keeps what was used last."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._lock = threading.Lock()
+        self._kept: dict[Hashable, T] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            value = self._kept[key] = self._kept.pop(key) if key in self._kept else make()
+            if len(self._kept) > self._most:
+                del self._kept[next(iter(self._kept))]
+        return value
+
+    def pop(self, key: Hashable) -> T | None:
+        with self._lock:
+            return self._kept.pop(key, None)
+
+
+class Clients:
+    """A wrapped client is kept for as long as its original is unchanged, and with it the connections to its targets."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        self._policy = policy
+        self._wrapped: Recent[tuple[Any, dict[str, Any], Any]] = Recent(64)
+
+    def rewired(self, model: T, targets: tuple[Target, ...], *, awaits: bool) -> tuple[T, Any]:
+        """A copy of `model`, and the client that it would have used. With no such client, `model` and None."""
+        changes: dict[str, Any] = {}
+        found = None
+        for name, value in list(getattr(model, "__dict__", {}).items()):
+            client = None
+            if name in _HOLDERS:
+                value, client = self.rewired(value, targets, awaits=awaits)
+            elif _is_client(type(value), awaits):
+                value, client = self._wrap(value, targets, awaits), value
+            elif _is_resource(type(value)) and _is_client(type(value._client), awaits):
+                value, client = type(value)(self._wrap(value._client, targets, awaits)), value._client
+            if client is not None:
+                changes[name], found = value, client
+        if found is None:
+            return model, None
+        twin = copy.copy(model)
+        vars(twin).update(changes)
+        return twin, found
+
+    def _wrap(self, client: Any, targets: tuple[Target, ...], awaits: bool) -> Any:
+        # Tasks run in threads of ukemi's choosing, where `run_sync` starts an event loop for each.
+        loop = asyncio.get_running_loop() if awaits and bounds_here().task is not None else None
+
+        def make() -> tuple[Any, dict[str, Any], Any]:  # it holds `client`, so that no other gets its id
+            wrapped = wrap(client, fallbacks=targets, policy=self._policy)
+            if loop is not None:
+                wrapped._client = _with_its_own_connections(client._client)
+            return client, dict(vars(client)), wrapped
+
+        key = id(client), targets, loop
+        _, as_it_was, wrapped = self._wrapped.get(key, make)
+        if as_it_was != vars(client):
+            self._wrapped.pop(key)
+            wrapped = self._wrapped.get(key, make)[2]
+        return wrapped
+
+
+def _with_its_own_connections(http: Any) -> Any:
+    """A copy of an async HTTP client, settings and all. A connection works only in the event loop that opened it."""
+    plain = next(kind for kind in type(http).__mro__ if kind.__module__.startswith("httpx"))  # with no finaliser
+    twin = object.__new__(plain)
+    mounts = {pattern: _emptied(transport) for pattern, transport in http._mounts.items()}
+    vars(twin).update(vars(http), _transport=_emptied(http._transport), _mounts=mounts)
+    return twin
+
+
+def _emptied(transport: Any) -> Any:
+    if not hasattr(getattr(transport, "_pool", None), "_connections"):
+        return transport
+    transport = copy.copy(transport)
+    pool = transport._pool = copy.copy(transport._pool)
+    pool._connections, pool._requests = type(pool._connections)(), type(pool._requests)()
+    return transport
+
+
+@lru_cache(maxsize=512)
+def _is_client(kind: Hashable, awaits: bool) -> bool:
+    return _derives_from(kind, "BaseClient") and inspect.iscoroutinefunction(getattr(kind, "request", None)) == awaits
+
+
+@lru_cache(maxsize=512)
+def _is_resource(kind: Hashable) -> bool:
+    return _derives_from(kind, "SyncAPIResource", "AsyncAPIResource")
+
+
+def _derives_from(kind: Any, *names: str) -> bool:
+    sdks = ("openai", "anthropic")
+    return any(base.__name__ in names and str(base.__module__).partition(".")[0] in sdks for base in kind.__mro__)

@@ -1,0 +1,91 @@
+"""Inside a task, a framework's own pause becomes a review, and the run is kept so that the answer can resume it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+from ukemi._calls.frames import bounds_here
+from ukemi._cascade.steps import Steps, Store
+from ukemi._diagnosis.redact import redact
+from ukemi._journal.codec import canonical, redacted, to_json
+from ukemi._reviews.review import APPROVE, REJECT
+from ukemi._tasks.ending import Question
+from ukemi._tasks.handle import Handle, answer_key, enclosing_step, is_in_effect
+from ukemi._tasks.inside import LONGEST_QUESTION, MOST_OPTIONS, ask
+from ukemi._tasks.values import within_size
+
+
+class Bookmark:
+    """One run of an agent in a task. The next attempt finds it by its `identity` and its order among equals."""
+
+    def __init__(self, handle: Handle, identity: str) -> None:
+        self._handle = handle
+        self._place = handle.place_of("run", f"{handle.idempotency_key} {identity}")
+
+    @classmethod
+    def here(cls, *identity: object) -> Bookmark | None:
+        """None where nothing can wait for a person."""
+        handle = bounds_here().task
+        return cls(handle, digest(identity)) if isinstance(handle, Handle) and not is_in_effect() else None
+
+    @property
+    def saved(self) -> dict[str, Any]:
+        return self._handle.memos.get(self._place, {})
+
+    def save(self, **fields: Any) -> Steps[None]:
+        yield Store(partial(self._handle.remember, {self._place: within_size(self.saved | fields)}))
+
+    def save_pause(self, state: str, **fields: Any) -> Steps[None]:
+        """Whatever is asked from here on is a new question, even about a call with the same id."""
+        return self.save(state=state, pauses=self.saved.get("pauses", 0) + 1, **fields)
+
+    @contextmanager
+    def since_the_pause(self) -> Iterator[None]:
+        """A tool's `ask` or `step` is known by its order, which a resumed run counts from its pause."""
+        token = enclosing_step.set(self._key(""))
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # an abandoned coroutine is closed from another context
+                enclosing_step.reset(token)
+
+    def answer(self, about: object, question: str, options: Sequence[str] = ()) -> str:
+        """What a person has answered. Until one has, this raises, and the task pauses."""
+        return ask(_fitted(question), options[:MOST_OPTIONS], key=self._key(about))
+
+    def rejection(self, about: object, what: str) -> str | None:
+        """None if a person has approved `what`, else words for the model. It pauses as `answer` does."""
+        key = answer_key(self._key([about, what]))
+        memo = self._handle.memos.get(key)
+        if memo is None:
+            self._handle.pause(Question("approval", _fitted(redact(f"Approve {what}?")), (APPROVE, REJECT), key))
+        return None if memo["answer"] == APPROVE else f"A person rejected {what}. Do not do it in another way."
+
+    def _key(self, about: object) -> str:
+        return digest([self._place, self.saved.get("pauses", 0), about])
+
+
+def written(name: str, arguments: Any) -> str:
+    """A tool call, as a person reads it."""
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    return f"{name}({shown(arguments)})"
+
+
+def shown(value: Any) -> str:
+    return json.dumps(redacted(to_json(value, lenient=True)), ensure_ascii=False, sort_keys=True)
+
+
+def digest(value: object) -> str:
+    return sha256(canonical(to_json(value, lenient=True)).encode(errors="replace")).hexdigest()[:32]
+
+
+def _fitted(text: str) -> str:
+    room = LONGEST_QUESTION - 100
+    return text if len(text) <= room else f"{text[:room]} [{len(text) - room:,} more characters are not shown]"

@@ -1,0 +1,117 @@
+"""A tool call that a framework is about to make, whether or not its function has `@tool` on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from ukemi._calls.agent.recipe import name_of
+from ukemi._calls.explain import chain
+from ukemi._calls.tools import doors, results
+from ukemi._calls.tools.feedback import ToolResult
+from ukemi._calls.tools.shape import Shape, bad_arguments
+from ukemi._calls.tools.signature import _words
+from ukemi._calls.tools.spec import Arguments, Tool, decorated
+from ukemi._cascade.policy import Policy
+from ukemi._cascade.steps import Call, Steps
+from ukemi.errors import SettingsError, ToolError
+
+
+@dataclass(kw_only=True)
+class Use(Shape):
+    """One call. `run` has the framework make it, and `check` is the framework's own validation, if it comes later."""
+
+    name: str
+    sent: object
+    run: Callable[[], Any]
+    function: object = None  # the user's, if it can be found
+    check: Callable[[Arguments], object] | None = None
+    awaits: bool = True
+    looks_up: bool = False
+    schema: dict[str, Any] = field(default_factory=dict)
+
+    def said_in(self, value: Any) -> Any:
+        """What the tool returned, without the framework's envelope."""
+        return value
+
+    def validate(self, given: Arguments) -> tuple[Arguments, list[str]]:
+        try:
+            if self.check is not None:
+                self.check(given)
+        except ValidationError as error:
+            faults = error.errors()
+            codes = ("MISSING_REQUIRED" if each["type"] == "missing" else "INVALID_ARGS" for each in faults)
+            raise bad_arguments(list(zip(codes, map(_words, faults), strict=True))) from None
+        return given, []
+
+    def error_in(self, value: Any) -> str | None:
+        return results.error_in(self.said_in(value))
+
+    def is_empty(self, value: Any) -> bool:
+        said = self.said_in(value)
+        return self.looks_up and said is not None and results.is_empty(said)
+
+    def as_text(self, value: Any) -> str:
+        return results.as_text(self.said_in(value))
+
+    def is_sound(self) -> bool:
+        try:
+            self.validate(self.parse(self.sent)[0])
+        except ToolError:
+            return False
+        return True
+
+
+class Tools:
+    """The options of one `Recovery`."""
+
+    def __init__(self, idempotent: Iterable[Any], policy: Policy | None) -> None:
+        if isinstance(idempotent, bool):
+            raise SettingsError('idempotent names the tools that are safe to run twice, such as ["find_order"]')
+        listed = idempotent if isinstance(idempotent, list | tuple | set | frozenset) else [idempotent]
+        self._idempotent = frozenset(map(_name, listed))
+        self._policy = policy
+
+    def call(self, use: Use, memory: dict[Any, Any]) -> Steps[tuple[Any, ToolResult | None]]:
+        """What the framework's call returned, and what the model should read instead, if ukemi has something to say.
+
+        `memory` is the loop guard's, for one run of the agent.
+        """
+        if decorated(use.function) is not None and use.is_sound():
+            value, result = yield from _listening(use, memory)
+        else:
+            result = yield from doors.answered(self._as_tool(use), use.sent, awaits=use.awaits, memory=memory)
+            value = result.value
+        return value, result if result is not None and result._notes else None
+
+    def _as_tool(self, use: Use) -> Tool:
+        async def awaited(**_: Any) -> Any:
+            return await use.run()
+
+        use.looks_up = safe = use.name in self._idempotent
+        function = use.function or use
+        home = f"{getattr(function, '__module__', '')}.{name_of(function)}"
+        body = awaited if use.awaits else lambda **_: use.run()
+        return Tool(body, name=use.name, home=home, idempotent=safe, policy=self._policy, described=use)
+
+
+def _listening(use: Use, memory: dict[Any, Any]) -> Steps[tuple[Any, ToolResult | None]]:
+    """A decorated function recovers by itself."""
+    with doors.watching(memory) as heard:
+        try:
+            value = yield Call(use.run)
+        except Exception as error:
+            if not heard or not any(link is heard[-1]._error for link in chain(error)):
+                raise
+            value = None
+    return value, heard[-1] if heard else None
+
+
+def _name(tool: Any) -> str:
+    name = tool if isinstance(tool, str) else getattr(tool, "name", None) or getattr(tool, "__name__", None)
+    if not isinstance(name, str):
+        raise SettingsError(f"idempotent takes tools or their names, not {tool!r:.80}")
+    return name
