@@ -34,7 +34,7 @@ def with_ukemi(database):
 
 
 def with_dbos(database, threads):
-    """Workflows called directly, which is quicker than through one of its queues."""
+    """Workflows called directly, with no queue to poll."""
     from dbos import DBOS, SetWorkflowID
 
     DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{database}", "log_level": "ERROR"})

@@ -34,7 +34,7 @@ def script(request):
         return ToolCall("find_order", {"ticket": ticket})
     if len(results) == 1:
         return ToolCall("refund", {"ticket": ticket, "cents": json.loads(results[0])["cents"]})
-    return f"Refunded: {results[-1].splitlines()[0]}"
+    return f"Refunded: {' '.join(results[-1].split())}"
 
 
 def scripted_client():

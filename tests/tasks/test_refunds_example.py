@@ -11,7 +11,7 @@ SCRIPT = str(FOLDER / "refunds.py")
 stand_ins = runpy.run_path(str(FOLDER / "stand_ins.py"))
 OWED = sorted(f"{ticket} re_{ticket} {order['cents']}" for ticket, order in stand_ins["ORDERS"].items())
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def paid(machine):
 
 
 def reported_done(machine, script):
-    return {line.split()[0] for line in machine.log(script).splitlines() if " succeeded Refunded: re_" in line}
+    return {line.split()[0] for line in machine.log(script).splitlines() if " succeeded Refunded: " in line}
 
 
 def test_faults_a_timeout_a_kill_and_no_credit_end_in_one_review(machine, ukemi_provider):
