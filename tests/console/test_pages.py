@@ -1,10 +1,13 @@
 import html
 import re
 
+import pytest
+from openai import OpenAI, RateLimitError
 from sqlalchemy import select
 
 import ukemi
 from tests.console.support import HOSTILE, asks, needs_guidance, payments, pays, stopped, unknown_effect
+from ukemi._calls import follower
 from ukemi._cascade.events import Event
 from ukemi._console.pages import log
 from ukemi._console.pages.overview import ticks
@@ -13,6 +16,7 @@ from ukemi._journal import policies
 from ukemi._journal.history import add_events
 from ukemi._journal.tables.effects import effects
 from ukemi._observe import recorder
+from ukemi._observe.metrics import WINDOWS
 from ukemi._reviews.people import set_duty
 from ukemi._reviews.store import find_review
 
@@ -164,6 +168,24 @@ def test_links_stay_in_the_workspace(console):
     assert 'href="/policy?workspace=a%26b+c"' in page
     stopped(asks, "a&b c")
     assert '<a href="/?workspace=a%26b%20c">1 in a&amp;b c</a>' in console.browser("ana").get("/").text
+
+
+def test_the_overview_shows_what_recovered_and_what_is_down(console, clock, ukemi_provider):
+    client = ukemi.wrap(OpenAI(base_url=ukemi_provider.base_url, api_key="none"))
+    ukemi_provider.fail("overloaded", times=2)
+    client.chat.completions.create(model="large", messages=[{"role": "user", "content": "Hello"}])
+    ukemi_provider.fail("no_credit")
+    with pytest.raises(RateLimitError):
+        client.chat.completions.create(model="large", messages=[{"role": "user", "content": "Hello"}])
+    for _ in range(2):
+        stopped(asks)
+    recorder.flush()
+    follower.catch_up()
+    ana = console.browser("ana", "operator")
+    for window in WINDOWS:
+        words = " ".join(re.sub("<[^>]+>", " ", ana.get("/overview", params={"window": window}).text).split())
+        for shown in ("MODEL.PROVIDER.OVERLOADED 2", "tried again 1", "large Benched", "Escalations Firing"):
+            assert shown in words, (window, words)
 
 
 def test_an_axis_has_round_ticks_that_reach_the_highest_bar():

@@ -82,8 +82,8 @@ class Desk:
             question = f"Where is order {5000 + number}?"
             if 30 <= number < 42:  # a bad few minutes
                 self._provider.fail(dice.choice(["overloaded", "overloaded", "rate_limit"]), times=dice.randint(1, 2))
-            elif dice.random() < 0.4:
-                ticket = dice.choice(passing)
+            elif number % 2:
+                ticket = passing[number // 2 % len(passing)]
                 self._provider.fail(ticket.fault, **ticket.details)
                 question = ticket.question
             yield partial(self._answer_ticket, f"T-{1001 + number}", question)

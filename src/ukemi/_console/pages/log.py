@@ -79,7 +79,7 @@ def _older_than(connection: Connection, event_id: int | None) -> list[ColumnElem
     return [events.c.at <= at, or_(events.c.at < at, events.c.id < event_id)]
 
 
-def _end_of_stretch(connection: Connection, among: list[ColumnElement[bool]], length: int) -> Row[Any] | None:
+def _end_of_stretch(connection: Connection, among: list[ColumnElement[bool]], length: int) -> Any:
     """None if it reaches the oldest event."""
     query = select(events.c.at, events.c.id).where(*among).order_by(*_NEWEST_FIRST).offset(length - 1).limit(2)
     last_and_next = connection.execute(query).all()

@@ -14,7 +14,7 @@ from ukemi._journal.targets import in_trouble
 from ukemi._observe.alerts import read_alerts
 from ukemi._observe.metrics import WINDOWS, read_metrics
 
-Window = Literal[tuple(WINDOWS)]  # type: ignore[valid-type]
+Window = Literal["1h", "24h", "7d", "30d"]
 
 router = forms.router()
 
@@ -22,8 +22,9 @@ router = forms.router()
 @router.get("/overview")
 def overview(request: Request, viewer: Asking, member: Here, window: Window | None = None) -> Response:
     metrics = read_metrics(viewer.journal, member.workspace, window or "24h")
-    if window is None and (hour := read_metrics(viewer.journal, member.workspace, "1h")).total == metrics.total:
-        metrics = hour  # a day's chart would be one bar
+    if window is None and not any(counts.calls or counts.errors for _, counts in metrics.series[:-2]):
+        hour = read_metrics(viewer.journal, member.workspace, "1h")  # a day's chart would be a bar or two
+        metrics = hour if hour.total.calls else metrics
     with viewer.journal.read() as connection:
         targets = in_trouble(connection, member.workspace)
     highest = max(max(counts.errors, counts.recovered) for _, counts in metrics.series)
