@@ -1,5 +1,6 @@
 """Each page of the console, on a journal of a million events and on one of ten thousand: at most twice as slow."""
 
+import logging
 import random
 import statistics
 import sys
@@ -67,6 +68,7 @@ def cost(client, path: str) -> float:
 
 
 def main() -> int:
+    logging.getLogger("ukemi").setLevel(logging.ERROR)  # the tasks below stop on purpose
     worst = 0.0
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         consoles = [prepare(stack, Path(folder, f"{size}.db"), size) for size in SIZES]
