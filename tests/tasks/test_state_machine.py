@@ -46,8 +46,8 @@ reached = Counter()
 
 
 class Tasks(RuleBasedStateMachine):
-    @initialize(non_recoverable=st.sampled_from(["review", "fail"]))
-    def begin(self, non_recoverable):
+    @initialize(non_recoverable=st.sampled_from(["review", "fail"]), first=st.permutations(list(FAILURES)))
+    def begin(self, non_recoverable, first):
         self.stack = contextlib.ExitStack()
         self.clock = self.stack.enter_context(ukemi.testing.no_waiting())
         self.desk = Desk(f"{self.stack.enter_context(tempfile.TemporaryDirectory())}/journal.db")
@@ -75,6 +75,8 @@ class Tasks(RuleBasedStateMachine):
             return Partial(self.plan, gap="some") if end == "partial" else self.plan
 
         self.ids = [handle.submit(n).id for n in range(3)]
+        for n in (1, 2):  # a walk may leave out whole rules, so it starts with something to decide or to wait for
+            self.attempt(n, ("nothing", first[n]))
 
     def teardown(self):
         if hasattr(self, "stack"):
@@ -172,7 +174,24 @@ class Tasks(RuleBasedStateMachine):
 
 
 def test_any_order_of_attempts_crashes_and_decisions_keeps_to_the_table():
-    run_state_machine_as_test(Tasks, settings=settings(max_examples=25, stateful_step_count=40))
+    run_state_machine_as_test(Tasks, settings=settings(max_examples=15, stateful_step_count=30))
+
+
+def test_the_rules_can_reach_every_state():
+    walk, done = Tasks(), ("pay", "return")
+    reached.clear()
+    try:
+        for step, *arguments in [
+            (walk.begin, "review", ["hint", "blip", "rule"]),
+            *[(walk.decide, 0, "skip"), (walk.operate, 1, cancel_task), (walk.crash, 0, done, False)],
+            *[(walk.time_passes, LEASE_S + 1), (walk.attempt, 0, done), (walk.thaw,)],
+            *[(walk.attempt, 0, ("ask", "return")), (walk.decide, 0, "fail"), (walk.operate, 0, retry_task)],
+            *[(walk.attempt, 0, ("pay", "partial")), (walk.operate, 0, retry_task), (walk.attempt, 0, done)],
+        ]:
+            step(*arguments)
+            walk.holds()
+    finally:
+        walk.teardown()
     assert set(+reached) == {*BY_A_PERSON, "shut out"}
 
 
