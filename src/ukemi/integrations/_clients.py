@@ -53,12 +53,13 @@ class Clients:
         found = None
         for name, value in list(getattr(model, "__dict__", {}).items()):
             client = None
+            kind: Any = type(value)
             if name in _HOLDERS:
                 value, client = self.rewired(value, targets, awaits=awaits)
-            elif _is_client(type(value), awaits):
+            elif _is_client(kind, awaits):
                 value, client = self._wrap(value, targets, awaits), value
-            elif _is_resource(type(value)) and _is_client(type(value._client), awaits):
-                value, client = type(value)(self._wrap(value._client, targets, awaits)), value._client
+            elif _is_resource(kind) and _is_client(value._client.__class__, awaits):
+                value, client = kind(self._wrap(value._client, targets, awaits)), value._client
             if client is not None:
                 changes[name], found = value, client
         if found is None:
@@ -88,7 +89,7 @@ class Clients:
 def _with_its_own_connections(http: Any) -> Any:
     """A copy of an async HTTP client, settings and all. A connection works only in the event loop that opened it."""
     plain = next(kind for kind in type(http).__mro__ if kind.__module__.startswith("httpx"))  # with no finaliser
-    twin = object.__new__(plain)
+    twin: Any = object.__new__(plain)
     mounts = {pattern: _emptied(transport) for pattern, transport in http._mounts.items()}
     vars(twin).update(vars(http), _transport=_emptied(http._transport), _mounts=mounts)
     return twin
