@@ -1,5 +1,6 @@
 """The console in a real Chromium, which can reach nothing but the loopback address."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -9,13 +10,13 @@ from playwright.sync_api import expect, sync_playwright
 import ukemi
 from tests.console import shop
 from tests.console.support import HOSTILE, asks, needs_guidance, pays, printed_link, running, stopped, unknown_effect
-from tests.support import program
+from tests.support import eventually, program
 from ukemi._journal.policies import save
 from ukemi._observe import recorder
 from ukemi._tasks.decisions import decide_review
 from ukemi._tasks.operations import find_task
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 OFFLINE = [
     "--disable-background-networking",
@@ -49,7 +50,7 @@ def test_log_in_answer_a_review_and_change_the_policy_under_a_running_worker(pag
     monkeypatch.setenv("UKEMI_JOURNAL", sqlite_location)
     ukemi.configure()
     with running("serve", "--port", "0") as server, running("worker", "shop", cwd=Path(shop.__file__).parent):
-        link = printed_link(server)
+        link, orders = printed_link(server), itertools.count()
         page.goto(link)
         expect(page.get_by_text("Nothing needs a person")).to_be_visible()
         shop.ship.submit(1)
@@ -60,17 +61,17 @@ def test_log_in_answer_a_review_and_change_the_policy_under_a_running_worker(pag
         expect(page.locator("#details")).to_contain_text("Sent by sea")
         expect(page.locator(".timeline")).to_contain_text("admin answered")
 
-        def attempts_until_review(order):
-            page.goto(f"{link.partition('/login')[0]}/tasks/{shop.flaky.submit(order).id}")
+        def attempts_until_review():
+            page.goto(f"{link.partition('/login')[0]}/tasks/{shop.flaky.submit(next(orders)).id}")
             expect(page.locator("#state")).to_contain_text("Paused for review")
             return page.locator(".timeline strong", has_text="Attempt").count()
 
-        assert attempts_until_review(1) == 3
+        assert attempts_until_review() == 3
         page.get_by_role("link", name="Policy").click()
         page.get_by_label("For a task").first.fill("2")
         press(page, "Save as version 1")
         expect(page.get_by_role("status")).to_contain_text("Saved version 1")
-        assert attempts_until_review(2) == 2
+        eventually(lambda: attempts_until_review() == 2)  # a worker looks for a new policy once a second
         page.get_by_role("link", name="Policy").click()
         page.get_by_text("Add an override").click()
         page.get_by_label("Task type").fill("flaky")
@@ -78,7 +79,7 @@ def test_log_in_answer_a_review_and_change_the_policy_under_a_running_worker(pag
         page.locator(".override").get_by_label("Highest severity").first.select_option("Never retry")
         press(page, "Save as version 2")
         expect(page.get_by_role("status")).to_contain_text("Saved version 2")
-        assert attempts_until_review(3) == 1
+        eventually(lambda: attempts_until_review() == 1)
 
 
 def test_hostile_text_stays_text_and_no_page_overflows_a_phone(page, console):
