@@ -150,3 +150,10 @@ def test_errors_in_a_row_end_a_dispatch_that_swallows_them(recover, ukemi_provid
     with ukemi.scope() as turn:
         assert recover(agent, brief="question")("Why?") != "sorry"
     assert len(ukemi_provider.requests) == 4 and "AGENT.LIMIT.ERRORS_IN_A_ROW" in str(turn.report)
+
+
+def test_a_refusal_in_plain_words_goes_to_no_backup():
+    agent, backup = Failing("I'm sorry, but I can't assist with that request."), Failing("Like this [1].")
+    with pytest.raises(errors.CheckFailed) as caught:
+        ukemi.recover(brief="question", check=cites, fallbacks=[backup])(agent)("How?")
+    assert (len(agent.calls), backup.calls, ukemi.explain(caught.value).diagnosis.cause) == (1, [], "policy")

@@ -248,13 +248,25 @@ def test_methods_and_signatures_are_kept(clock):
     assert inspect.iscoroutinefunction(Shop.later)
 
 
-def test_a_plain_function_that_returns_a_coroutine_recovers(clock):
-    body = Failing(TimeoutError(), "done")
+@pytest.mark.parametrize("deadline", [None, 600])
+@pytest.mark.parametrize("options", [{}, {"check": lambda value: value == "done"}], ids=["plain", "checked"])
+def test_a_function_that_only_returns_a_coroutine_recovers(options, deadline, clock):
+    body = Failing(TimeoutError(), *["wrong"] * len(options), "done")
 
     async def call():
         return body()
 
-    assert asyncio.run(ukemi.recover(lambda: call())()) == "done"
+    with ukemi.scope(deadline=deadline):
+        assert asyncio.run(ukemi.recover(**options)(lambda: call())()) == "done"
+    assert (len(body.calls), running.get()) == (len(body.outcomes), None)
+
+
+def test_a_check_that_is_never_awaited_does_not_pass():
+    async def rejects(value):
+        return False
+
+    with pytest.raises(TypeError, match="returns a coroutine"):
+        ukemi.recover(check=lambda value: rejects(value))(Failing("wrong"))()
 
 
 def test_misuse_is_refused_at_decoration():

@@ -33,8 +33,8 @@ def ask(journal, ukemi_provider, monkeypatch):
     ("fault", "options", "raised"),
     [
         ("no_credit", {}, openai.RateLimitError),
-        ("overloaded", {"times": 3}, openai.InternalServerError),
-        ("rate_limit", {"wait": 3600}, openai.RateLimitError),
+        pytest.param("overloaded", {"times": 3}, openai.InternalServerError, marks=pytest.mark.slow),
+        pytest.param("rate_limit", {"wait": 3600}, openai.RateLimitError, marks=pytest.mark.slow),
     ],
 )
 def test_a_worker_does_not_find_out_for_itself(ask, journal, ukemi_provider, fault, options, raised):

@@ -16,7 +16,8 @@ from tests.model.asking import FORMATS, ask, ask_async, connect, endpoint, reque
 from tests.support import eventually
 from tests.wire.histories import assistant, user
 from ukemi import Policy, Target
-from ukemi.testing import Provider, Reply
+from ukemi._calls import memory
+from ukemi.testing import Provider, Raw, Reply
 
 formats = pytest.mark.parametrize("format", FORMATS)
 HELLO = "Hello from the test provider."
@@ -158,6 +159,29 @@ def test_a_benched_target_raises_the_error_that_benched_it(format, provider, clo
     first, later = (ask(client, format, request(format)).error for _ in range(2))
     assert (type(later), later.status_code, len(provider.requests)) == (type(first), 401, 1)
     assert ukemi.explain(later).attempts[0].result == "not_sent"
+
+
+@pytest.mark.parametrize(("status", "requests"), [(503, 3), (429, 12)])
+def test_an_outage_opens_the_breaker_even_if_it_states_a_wait(status, requests, provider, clock):
+    provider.script = lambda sent: Raw({}, status, {"retry-after": "1"}) if sent.model == "primary" else HELLO
+    client = ukemi.wrap(connect("chat", provider.url), fallbacks=["backup"])
+    assert [ask(client, "chat", request("chat")).text for _ in range(4)] == [HELLO] * 4
+    assert models(provider).count("primary") == requests
+
+
+def test_a_wait_that_others_keep_renewing_does_not_hold_a_call_for_good(provider, clock):
+    provider.fail("rate_limit", wait=50)
+    client = ukemi.wrap(connect("chat", provider.url), policy=Policy(attempts=1))
+    ask(client, "chat", request("chat"))
+    [breaker] = [breaker for key, breaker in memory.breakers().items() if provider.base_url in key]
+
+    def renew(event):
+        if event.name == "held_back" and len(clock.waits) < 10:
+            breaker.hold(breaker.standing().held_until + 50, breaker.held_by)
+
+    ukemi.configure(listeners=[renew])
+    assert ask(client, "chat", request("chat")).error.status_code == 429
+    assert 90 < sum(clock.waits) <= Policy().max_wait
 
 
 def hundred_calls(client):

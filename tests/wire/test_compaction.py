@@ -61,6 +61,16 @@ def test_pairing_mends_any_loss_and_leaves_a_good_history_alone(format, turns, l
 
 
 @formats
+@pytest.mark.parametrize(("called", "answered"), [("ab", "ba"), ("aa", "aa")], ids=["out of order", "one id twice"])
+def test_pairing_keeps_each_result_where_it_was(format, called, answered):
+    given = [item for place, id in enumerate(answered) for item in results(format, **{id: f"result {place}"})]
+    if format == "messages":
+        given = user([block for item in given for block in item["content"]])
+    items = user("Go.") + calls(format, *called) + given
+    assert WIRES[format].paired(items) == items
+
+
+@formats
 def test_old_output_goes_first_and_only_as_far_as_needed(format):
     items = history(format, [[4000]] * 5)
     result = compact(WIRES[format], items, size(items) - 100)

@@ -44,3 +44,8 @@ def test_a_remote_reference_is_never_fetched():
         assert faults(1, {"$ref": f"http://127.0.0.1:{server.getsockname()[1]}/schema"}) == []
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_openapis_nullable_allows_null_and_nothing_else():
+    wanted = {"type": "string", "nullable": True}
+    assert [bool(faults(value, wanted)) for value in (None, "text", 5)] == [False, False, True]

@@ -21,14 +21,17 @@ def admit(run: Run) -> Steps[Failure | None]:
     """Wait for as long as that can help. A failure says why the attempt may not start."""
     breaker = run.lane.breaker
     awaited: Probe | None = None
+    may_be_held = run.policy.max_wait  # in all, since other callers can renew a stated wait without end
     while (refusal := _past_a_limit(run)) is None and breaker is not None and not breaker.calm:
-        last = not run.usable_lanes_remain()
+        is_costly = (cause := breaker.cause) is not None and not run.work.is_cheap_probe(cause)
+        last = not is_costly and not run.usable_lanes_remain()
         answer = breaker.admit(_clock.active.now(), run.policy, last=last)
         if not isinstance(answer, Denied):
             run.probe = answer
             break
         if answer.why == "held":
-            seconds, allowed = answer.seconds + min(answer.seconds * JITTER, 1) * random.random(), run.policy.max_wait
+            seconds, allowed = answer.seconds + min(answer.seconds * JITTER, 1) * random.random(), may_be_held
+            may_be_held -= seconds
         else:
             waits = last and run.work.retries and breaker.state == "open"
             seconds, allowed = answer.seconds, _own_backoff(run) - run.waited if waits else 0.0
@@ -38,7 +41,7 @@ def admit(run: Run) -> Steps[Failure | None]:
                 seconds, allowed = _POLL, answer.seconds if answer.probe is awaited else 0.0
         time_left = run.bounds.time_left()
         if min(seconds, answer.seconds) > allowed or (time_left is not None and seconds >= time_left):
-            return _refusal(answer)
+            return _refusal(answer, states_wait=answer.why == "held" or (is_costly and answer.why == "open"))
         if answer.why == "held":
             run.emit("held_back", f"waiting {seconds:.1f} s, as {run.lane.name} asked of an earlier call")
         else:
@@ -61,10 +64,10 @@ def _own_backoff(run: Run) -> float:
     return sum(backoff(retries) for retries in range(run.policy.attempts - 1)) * (1 + JITTER)
 
 
-def _refusal(denied: Denied) -> Failure:
+def _refusal(denied: Denied, *, states_wait: bool) -> Failure:
     """The failure that took the target out of use, as this caller's own."""
     cause: Failure = denied.cause
-    found = replace(cause.found, wait_s=denied.seconds) if denied.why == "held" else cause.found
+    found = replace(cause.found, wait_s=denied.seconds) if states_wait else cause.found
     return replace(cause, error=cause.error and _clone(cause.error), diagnosis=found, unsafe=None, sent=False)
 
 

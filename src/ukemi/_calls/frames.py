@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ukemi import _clock
 from ukemi._observe.counts import healthy
+from ukemi.errors import LimitExceeded
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
@@ -137,6 +138,7 @@ class Frame:
     # What has happened inside it.
     consulted = False  # the body has called `current()`, so a hint can change what it does
     unsafe: str | None = None  # a tool that was started and must not run twice
+    acted = False  # a model request has failed after the provider may have run its own tools
     repeated = False  # it failed, and a later attempt has taken its place
     troubled = False
     setbacks: tuple[Setback, ...] = ()
@@ -174,6 +176,12 @@ class Frame:
             if frame.on_unsafe is not None:
                 frame.on_unsafe(tool)
             frame.unsafe = tool
+
+    def mark_acted(self) -> None:
+        for frame in self.outward():
+            if frame.contains_effects:
+                return
+            frame.acted = True
 
     def mark_setback(self, setback: Setback) -> None:
         blocks = setback.diagnosis.cause in ("policy", "needs_decision", "outcome_unknown")
@@ -217,8 +225,6 @@ class Frame:
 
     def limit_reached(self, layer: str) -> BaseException | None:
         """Count a call that is about to start. Returns the `LimitExceeded` that ends its dispatch, if one does."""
-        from ukemi.errors import LimitExceeded
-
         for frame in self.outward():
             if frame.max_turns is not None and layer == "model":
                 frame.turns += 1

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ukemi._calls.explain import carries_report, setback_of
 from ukemi._calls.frames import Frame, Setback
+from ukemi._calls.work import MAY_HAVE_ACTED
 from ukemi._diagnosis.model import Diagnosis
 from ukemi.errors import CheckFailed, EscalateError, FatalError, LimitExceeded, RetryableError
 
@@ -34,7 +35,7 @@ def read(frame: Frame, error: BaseException | None, own: Diagnosis) -> Reading:
     if found._facts.retried:
         spent |= {"retry"}
     unsafe = frame.unsafe and f"the tool {frame.unsafe} has started, and a repeat could double its effect"
-    return Reading(found, spent, unsafe, behind)
+    return Reading(found, spent, unsafe or (MAY_HAVE_ACTED if frame.acted else None), behind)
 
 
 def _explains(inner: Setback, error: BaseException | None, own: Diagnosis, *, wrapped: bool) -> bool:

@@ -58,7 +58,7 @@ def recovering(work: Work[T], first: tuple[Frame, Failure] | None = None) -> Ste
 
 def fail_late(run: Run, failure: Failure, reason: str) -> None:
     """Record the failure of a call that had seemed to succeed, such as a stream cut after its first words."""
-    failure.unsafe = reason
+    failure.unsafe = failure.unsafe or reason
     spent = _diagnose(run, failure)
     run.record_failure(failure)
     decision = Decision("escalate", reason)
@@ -148,6 +148,7 @@ def _take_step(run: Run, failure: Failure, spent: frozenset[str]) -> Steps[Decis
             run.record_step(failure, decision, change)
             break
         remedies.discard(decision.remedy)
+        options = replace(options, unsafe=failure.unsafe)  # the work may have learnt why nothing more can help
     if isinstance(failure.error, RetryableError) and failure.error.hint and change is None:
         run.hint = redact(str(failure.error.hint))
     return decision

@@ -12,7 +12,7 @@ from ukemi import _clock
 from ukemi._calls import explain
 from ukemi._calls.frames import OUTERMOST, Frame, Setback, running
 from ukemi._calls.policies import in_force
-from ukemi._calls.work import Failure, Lane, Work
+from ukemi._calls.work import MAY_HAVE_ACTED, Failure, Lane, Work
 from ukemi._cascade.breaker import Probe
 from ukemi._cascade.decide import CREDENTIAL_CAUSES, Decision, Taken
 from ukemi._cascade.events import Event
@@ -25,6 +25,7 @@ from ukemi._observe import bus
 E = TypeVar("E", bound=BaseException)
 
 _LONGEST_TEXT = 2000
+_OUTAGES = ("overloaded", "server_error")
 
 
 class Run:
@@ -174,6 +175,8 @@ class Run:
             self.attach(failure.error)
         if self.parent is not None:
             self.parent.mark_setback(self.setback)
+            if failure.unsafe == MAY_HAVE_ACTED and failure.error is not None and self.work.is_turn:
+                self.parent.mark_acted()
             self.progress()
         details = {"action": found.action, "reason": _clean(reason), "nested": self._is_nested(), "sent": sent}
         if self.work.escalates:
@@ -209,10 +212,13 @@ class Run:
         if found.cause in CREDENTIAL_CAUSES and lane.credential is not None and failure.counts is not False:
             if lane.breaker.trip("benched", now, failure):
                 self.emit("target_benched", f"{lane.name} is benched: {found.root_cause}")
-        elif counts and found.wait_s:
-            lane.breaker.hold(now + found.wait_s, failure.for_others or failure)
-        elif counts and lane.breaker.failed(probe, now, self.policy, failure.for_others or failure):
-            self.emit("breaker_opened", f"{lane.name} keeps failing, so its breaker is open")
+        elif counts:
+            cause = failure.for_others or failure
+            if found.wait_s:
+                lane.breaker.hold(now + found.wait_s, cause)
+            is_down = not found.wait_s or found.cause in _OUTAGES  # a target that only paces its callers is healthy
+            if is_down and lane.breaker.failed(probe, now, self.policy, cause):
+                self.emit("breaker_opened", f"{lane.name} keeps failing, so its breaker is open")
         lane.breaker.release(probe)
 
     def _enter(self, **fields: Any) -> None:

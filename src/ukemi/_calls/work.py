@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+MAY_HAVE_ACTED = "the provider may have acted on this request, so it is not sent again"
+
 
 @dataclass(frozen=True, slots=True)
 class Lane:
@@ -71,6 +73,10 @@ class Work(ABC, Generic[T]):
 
     def prepare(self, run: Run, frame: Frame) -> None:
         """Describe the attempt that is about to run in `frame`."""
+
+    def is_cheap_probe(self, cause: Failure) -> bool:
+        """Whether this call may test its last target every second, after `cause` has taken that out of use."""
+        return True
 
     def remedies(self, run: Run, failure: Failure) -> Collection[str]:
         """What `apply` could try for this failure, besides retry and fallback. See `decide.REMEDIES`."""

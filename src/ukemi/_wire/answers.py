@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +15,13 @@ from ukemi._wire.wire import Answer, Json, Slot, ToolCall, Wire
 _LONGEST_QUOTE = 2000
 _LONGEST_SCHEMA = 4000
 _NOTHING_RAN = "None of your tool calls was run."
+_REFUSAL = re.compile(
+    r"\s*(?:(?:I.m |I am )?sorry|I apologi[sz]e|unfortunately)?[,.]? ?(?:but )?"
+    r"I(?: can.?t| cannot| won.t| will not|(?:.m| am) (?:unable|not able) to) "
+    r"(?:(?:help|assist|comply)(?: you)?(?: with (?:that|this|your)(?: request| one)?)?"
+    r"|fulfill? (?:that|this|your) request)(?:[.!]|\s*$)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +56,11 @@ def judge(wire: Wire, body: Json, answer: Answer, mends: list[str] | None) -> Fa
         return None
     required = f"Reply with JSON only, with no code fence and no other text{_shape(wanted)}"
     return Fault("truncated_output" if cut else "invalid_output", problem, required)
+
+
+def declines(text: str) -> bool:
+    """Whether `text` opens with a model's stock refusal, which many servers do not flag as one."""
+    return _REFUSAL.match(text) is not None
 
 
 def correction(wire: Wire, answer: Answer, hint: str) -> list[Json]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ukemi._wire.wire import NO_RESULT, Answer, Entry, Json, Progress, Slot, Stop, ToolCall, Wire
+from ukemi._wire.wire import NO_RESULT, Answer, Entry, Json, Progress, Said, Slot, Stop, ToolCall, Wire, settle
 
 _STOPS: dict[str | None, Stop] = {"length": "cut", "content_filter": "refusal", "error": "failed"}
 # Chat Completions has no reasoning of its own; these are the fields that compatible servers add.
@@ -36,17 +36,13 @@ class Chat(Wire):
         return {**item, "content": change(item.get("content"))}
 
     def paired(self, items: list[Json]) -> list[Json]:
-        mended: list[Json] = []
-        waiting: dict[str, int] = {}  # for each call, where its result belongs
+        history: list[Said] = []
         for item in items:
-            if item.get("role") != "tool":
-                mended.append(item)
-                for call in self.entry(item).calls:
-                    waiting[call.id] = len(mended)
-                    mended.append({"role": "tool", "tool_call_id": call.id, "content": NO_RESULT})
-            elif (place := waiting.pop(item.get("tool_call_id", ""), None)) is not None:
-                mended[place] = item
-        return mended
+            if item.get("role") == "tool":
+                settle(history, item.get("tool_call_id", ""), item)
+            else:
+                history.append(Said(item, [call.id for call in self.entry(item).calls], []))
+        return [item for said in history for item in (said.item, *said.results, *map(_unknown, said.owed))]
 
     def without_reasoning(self, item: Json, unwanted: Callable[[str], bool]) -> Json | None:
         gone = [name for name in _REASONING if item.get(name) and unwanted(json.dumps(item[name]))]
@@ -94,11 +90,33 @@ class Chat(Wire):
                 progress.choices -= 1
                 progress.stop = _STOPS.get(reason, "done") if progress.choices <= 0 else None
 
+    def assembled(self, events: list[Json]) -> Json:
+        choices = [choice for event in events for choice in event.get("choices") or ()]
+        deltas = [choice.get("delta") or {} for choice in choices]
+        calls: list[Json] = []
+        latest: dict[int, Json] = {}  # some servers give every call the same index, and only a new id
+        for piece in (piece for delta in deltas for piece in delta.get("tool_calls") or ()):
+            call = latest.get(piece["index"])
+            if call is None or piece.get("id") not in (None, "", call["id"]):
+                call = latest[piece["index"]] = {"id": piece.get("id"), "function": {"name": "", "arguments": ""}}
+                calls.append(call)
+            function = call["function"]
+            function["name"] = function["name"] or piece["function"].get("name")
+            function["arguments"] += piece["function"].get("arguments") or ""
+        message = {name: value for delta in deltas for name, value in delta.items() if value}
+        message |= {"content": "".join([delta.get("content") or "" for delta in deltas]), "tool_calls": calls}
+        reason = next(filter(None, (choice.get("finish_reason") for choice in choices)), None)
+        return {"choices": [{"message": message, "finish_reason": reason}]}
+
     def error_body(self, message: str, code: str) -> Json:
         return {"error": {"message": message, "type": code, "param": None, "code": code}}
 
     def error_event(self, message: str, code: str) -> bytes:
         return super().error_event(message, code).removeprefix(b"event: error\n")
+
+
+def _unknown(call_id: str) -> Json:
+    return {"role": "tool", "tool_call_id": call_id, "content": NO_RESULT}
 
 
 def _call(call: Json) -> ToolCall:

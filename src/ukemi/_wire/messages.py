@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ukemi._wire.wire import NO_RESULT, Answer, Entry, Json, Progress, Slot, Stop, ToolCall, Wire, parts
+from ukemi._wire.wire import NO_RESULT, Answer, Entry, Json, Progress, Said, Slot, Stop, ToolCall, Wire, parts, settle
 
 _STOPS: dict[str | None, Stop] = {
     "end_turn": "done",
@@ -48,27 +49,27 @@ class Messages(Wire):
         return {**item, "content": blocks}
 
     def paired(self, items: list[Json]) -> list[Json]:
-        mended: list[Json] = []
-        waiting: dict[str, tuple[list[Json], int]] = {}  # for each call, where its result belongs
-        results: list[Json] = []  # the content of the last message, if that was made here to hold results
+        history: list[Said] = []
+        beside: dict[int, list[Json]] = {}  # what the user said in the message that holds each one's results
+        answers_calls = False
         for item in items:
             if item.get("role") != "user":
-                mended.append(item)
-                results = [_unknown(call.id) for call in self.entry(item).calls]
-                waiting |= {block["tool_use_id"]: (results, place) for place, block in enumerate(results)}
-                mended += [{"role": "user", "content": results}] if results else []
+                history.append(Said(item, [call.id for call in self.entry(item).calls], []))
+                answers_calls = bool(history[-1].owed)
                 continue
             content = item["content"]
             blocks = [{"type": "text", "text": content}] if isinstance(content, str) else parts(content)
             for block in filter(_is_result, blocks):
-                if owed := waiting.pop(block.get("tool_use_id", ""), None):
-                    owed[0][owed[1]] = block
+                settle(history, block.get("tool_use_id", ""), block)
             rest = [block for block in blocks if not _is_result(block)]
-            if results:
-                results += rest
+            if answers_calls:
+                beside[len(history) - 1], answers_calls = rest, False
             elif rest:
-                mended.append(item if len(rest) == len(blocks) else {**item, "content": rest})
-            results = []
+                history.append(Said(item if len(rest) == len(blocks) else {**item, "content": rest}, [], []))
+        mended = []
+        for place, said in enumerate(history):
+            blocks = [*said.results, *map(_unknown, said.owed), *beside.get(place, ())]
+            mended += [said.item, {"role": "user", "content": blocks}] if blocks else [said.item]
         return mended
 
     def without_reasoning(self, item: Json, unwanted: Callable[[str], bool]) -> Json | None:
@@ -123,6 +124,22 @@ class Messages(Wire):
                 progress.stop = progress.stop or "unjudged"
             case "error" | None if event.get("error"):
                 progress.error = event
+
+    def assembled(self, events: list[Json]) -> Json:
+        blocks: dict[int, Json] = {}
+        pieces: defaultdict[int, list[str]] = defaultdict(list)
+        reason = None
+        for event in events:
+            delta = event.get("delta") or {}
+            reason = delta.get("stop_reason") or reason
+            if "content_block" in event:
+                blocks[event["index"]] = event["content_block"]
+            elif piece := delta.get("text") or delta.get("partial_json"):
+                pieces[event["index"]].append(piece)
+        for index, written in pieces.items():
+            block = blocks[index]
+            block["text" if block["type"] == "text" else "input"] = block.get("text", "") + "".join(written)
+        return {"content": list(blocks.values()), "stop_reason": reason}
 
     def error_body(self, message: str, code: str) -> Json:
         return {"type": "error", "error": {"type": code, "message": message}}

@@ -19,6 +19,7 @@ DROPPABLE = {
 _DEFAULTS = {"parallel_tool_calls": True, "tool_choice": "auto", "n": 1, "logprobs": False, "store": False}
 _CAP_NAMES = ("max_tokens", "max_completion_tokens")
 _UNKNOWN = re.compile(r"support|unknown|unrecogni|unexpected|not permitted|not allowed|deprecated", re.IGNORECASE)
+_NO_SUCH_FIELD = re.compile(r"unknown|unrecogni|unexpected|\bextra|unsupported param|property", re.IGNORECASE)
 _ABOUT_A_VALUE = re.compile(r"^(?!.*default).*(?:\bvalue|\bboth\b|\bwhen\b|together)", re.IGNORECASE | re.DOTALL)
 
 
@@ -29,6 +30,7 @@ class Change(NamedTuple):
     renamed: str | None = None
     most: int | None = None
     only: str | None = None  # the repr of the one value at fault, where other values may be fine
+    beside: tuple[tuple[str, int], ...] = ()  # the parameters that it clashed with, and the hashes of their values
 
     def __str__(self) -> str:
         if self.most is not None:
@@ -43,7 +45,7 @@ class Change(NamedTuple):
         value = body[name]
         if self.most is not None:
             return with_cap(body, name, self.most) if isinstance(value, int) and value > self.most else body
-        if self.only not in (None, repr(value)):
+        if self.only not in (None, repr(value)) or any(_mark(body, other) != mark for other, mark in self.beside):
             return body
         if inner:
             if not isinstance(value, dict) or inner not in value:
@@ -79,11 +81,19 @@ def change_for(
         return None
     top, _, inner = name.partition(".")
     only = None if _UNKNOWN.search(complaint) and not _ABOUT_A_VALUE.search(complaint) else repr(body[top])
+    if top == "store" and body[top] is False and (only or not _NO_SUCH_FIELD.search(complaint)):
+        return None  # a server that knows this parameter may keep the conversation once it is gone
+    others = (set(re.findall(r"\w+", complaint)) & body.keys()) - {top, "model", wire.history_key}
+    beside = tuple((other, _mark(body, other)) for other in sorted(others))
     if inner and isinstance(body[top], dict) and inner in body[top] and (name in DROPPABLE or top == "reasoning"):
-        return Change(name, only=only)
+        return Change(name, only=only, beside=beside)
     if replacement and _may_drop(top, body[top]) and replacement in DROPPABLE and replacement not in body:
         return Change(top, renamed=replacement)
-    return Change(top, only=only) if _may_drop(top, body[top]) else None
+    return Change(top, only=only, beside=beside) if _may_drop(top, body[top]) else None
+
+
+def _mark(body: Json, name: str) -> int:
+    return hash(repr(body.get(name)))
 
 
 def _may_drop(name: str, value: Any) -> bool:

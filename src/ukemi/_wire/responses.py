@@ -50,7 +50,7 @@ class Responses(Wire):
 
     def paired(self, items: list[Json]) -> list[Json]:
         answered = {item.get("call_id") for item in items if self.entry(item).results}
-        called: set[str] = set()
+        called: list[str] = []
         owed: list[Json] = []
         mended: list[Json] = []
         for item in items:
@@ -58,12 +58,13 @@ class Responses(Wire):
             if entry.role != "assistant":
                 mended += owed
                 owed = []
-            if entry.results and "call_id" in item and item["call_id"] not in called:
-                continue
-            called.difference_update(entry.results)
+            if entry.results and "call_id" in item:
+                if item["call_id"] not in called:
+                    continue
+                called.remove(item["call_id"])
             mended.append(item)
             for call in entry.calls:
-                called.add(call.id)
+                called.append(call.id)
                 if call.id not in answered and item.get("type") in _TEXT_CALLS:
                     owed.append({"type": f"{item['type']}_output", "call_id": call.id, "output": NO_RESULT})
         return mended + owed
@@ -115,6 +116,9 @@ class Responses(Wire):
             progress.content = progress.content or bool(shown) or _holds_content(event.get("item"))
         elif kind not in _PREAMBLE:
             progress.content = True
+
+    def assembled(self, events: list[Json]) -> Json:
+        return next((event["response"] for event in reversed(events) if event.get("type") in _ENDINGS), {})
 
     def error_body(self, message: str, code: str) -> Json:
         return {"error": {"message": message, "type": code, "param": None, "code": code}}

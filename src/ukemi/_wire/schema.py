@@ -27,7 +27,8 @@ def faults(value: Any, schema: Mapping[str, Any]) -> list[str]:
     """
     try:
         errors = _validator(json.dumps(schema)).iter_errors(value)
-        return list(dict.fromkeys(_describe(error) for error in islice(errors, MOST_FAULTS)))
+        real = (error for error in errors if not _is_allowed_null(error))
+        return list(dict.fromkeys(_describe(error) for error in islice(real, MOST_FAULTS)))
     except Exception:
         return []
 
@@ -48,6 +49,11 @@ def _validator(schema_text: str) -> Validator:
     schema = json.loads(schema_text)
     # An empty registry retrieves nothing, where the default one would fetch a remote `$ref`.
     return validators.validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+
+
+def _is_allowed_null(error: ValidationError) -> bool:
+    """`nullable` is OpenAPI's word, which some providers honour and JSON Schema does not know."""
+    return error.instance is None and isinstance(error.schema, Mapping) and error.schema.get("nullable") is True
 
 
 def _describe(error: ValidationError) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 
-from ukemi._wire.wire import ODD_SHAPE, Progress, Wire
+from ukemi._wire.wire import ODD_SHAPE, Json, Progress, Wire
 
 MAX_EVENT_BYTES = 64 * 2**20
 
@@ -13,6 +13,11 @@ _BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\r\r")
 _BLANK_LINE, _PLAIN_BLANK_LINE = re.compile(b"|".join(_BLANK_LINES)), re.compile(b"\n\n")  # the plain one is faster
 _DATA = re.compile(rb"data:(?<![^\r\n\xbf]data:)([^\r\n]*)")  # at the start of a line, or after a byte-order mark
 _decode = json.JSONDecoder().raw_decode
+
+
+def events_in(stream: bytes) -> list[Json]:
+    payloads = (b"\n".join(_DATA.findall(event)).strip() for event in _BLANK_LINE.split(stream))
+    return [_decode(data.decode())[0] for data in payloads if data.startswith(b"{")]
 
 
 class Watcher:

@@ -55,6 +55,14 @@ class Entry(NamedTuple):
     results: Sequence[str] = ()  # the ids of the calls that it answers
 
 
+class Said(NamedTuple):
+    """A message, the ids of its calls that have no result yet, and the results that have come, in their order."""
+
+    item: Json
+    owed: list[str]
+    results: list[Json]
+
+
 @dataclass(slots=True)
 class Progress:
     """What a stream has shown so far."""
@@ -130,10 +138,21 @@ class Wire(ABC):
     def note(self, event: Json, progress: Progress) -> None: ...
 
     @abstractmethod
+    def assembled(self, events: list[Json]) -> Json:
+        """The answer that a whole stream amounts to, as far as `read` looks at it."""
+
+    @abstractmethod
     def error_body(self, message: str, code: str) -> Json: ...
 
     def error_event(self, message: str, code: str) -> bytes:
         return b"event: error\ndata: %s\n\n" % json.dumps(self.error_body(message, code)).encode()
+
+
+def settle(history: list[Said], call_id: str, result: Json) -> None:
+    """Give `result` to the latest message that waits for it, if one does. Some servers give many calls one id."""
+    if said := next((said for said in reversed(history) if call_id in said.owed), None):
+        said.owed.remove(call_id)
+        said.results.append(result)
 
 
 def tokens_used(usage: Any) -> int:

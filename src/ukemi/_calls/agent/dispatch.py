@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ukemi._calls.agent import briefs, verdict
-from ukemi._calls.agent.recipe import Function, Recipe, name_of
+from ukemi._calls.agent.recipe import Function, Recipe, TurnsOutAsync, name_of
 from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.frames import Frame
 from ukemi._calls.loop import recovering
@@ -29,6 +29,7 @@ class Dispatch(Work[Any]):
     started: Awaitable[Any] | None = None  # the first attempt, if the caller has already begun it
     opening_hint: str | None = None  # for the first attempt: a task's, from its last failure or from a person
     checked = True
+    may_turn_async = False  # its caller can start again with the async driver
 
     def __init__(self, recipe: Recipe, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.recipe, self.args, self.kwargs = recipe, args, kwargs
@@ -92,9 +93,12 @@ class Dispatch(Work[Any]):
 
     def _call(self, function: Function, brief: Any, seconds: float | None) -> Any:
         started, self.started = self.started, None
+        may_turn_async, self.may_turn_async = self.may_turn_async, False
         args, kwargs = self._with_brief(brief)
         result = function(*args, **kwargs) if started is None else started
         if inspect.iscoroutine(result) and not self.awaits:
+            if may_turn_async:
+                raise TurnsOutAsync(result)
             result.close()
             raise TypeError(f"{name_of(function)} returns a coroutine: call it from an `async def`, and decorate that")
         return _in_time(result, seconds) if seconds is not None and inspect.isawaitable(result) else result

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 
+class TurnsOutAsync(BaseException):
+    """Leaves the sync driver with the coroutine that a first attempt has returned, for the async one to await."""
+
+
 class Recipe:
     def __init__(
         self,

@@ -7,7 +7,7 @@ from functools import partial, wraps
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ukemi._calls.agent.recipe import Function, Recipe
+from ukemi._calls.agent.recipe import Function, Recipe, TurnsOutAsync
 from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.frames import OUTERMOST, Frame, running
 from ukemi._calls.policies import limits_attempts
@@ -72,7 +72,10 @@ def _sync_wrapper(recipe: Recipe) -> Function:
         parent = running.get()
         bounds = OUTERMOST if parent is None else parent.bounds
         if not is_plain or limits_attempts(bounds, policy):
-            return _drive(_steps(recipe, args, kwargs))
+            try:
+                return _drive(_steps(recipe, args, kwargs))
+            except TurnsOutAsync as turn:
+                return _adrive(_steps(recipe, args, kwargs, started=turn.args[0]))
         token = running.set(frame := Frame(parent, bounds))
         try:
             value = function(*args, **kwargs)
@@ -147,6 +150,7 @@ def _steps(
 
     work = Dispatch(recipe, args, kwargs)
     work.started, work.awaits = started, work.awaits or started is not None
+    work.may_turn_async = failed is None
     return recovering(work, failed and (failed[0], work.failed(*failed)))
 
 

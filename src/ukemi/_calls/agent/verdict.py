@@ -14,10 +14,12 @@ from ukemi._calls.frames import Frame
 from ukemi._calls.work import Failure
 from ukemi._cascade.partial import Partial
 from ukemi._cascade.steps import Call, Steps
-from ukemi._diagnosis.catalogue import known
+from ukemi._diagnosis.catalogue import known, known_cause
 from ukemi._diagnosis.redact import redact
+from ukemi._wire.answers import declines
 from ukemi.errors import AgentTickError, CheckFailed
 
+_REFUSED = "The agent refused the request."
 _NO_ANSWER = r"no (?:definite|definitive|conclusive) answer|too complex"
 _SAYS_NO_ANSWER = re.compile(_NO_ANSWER, re.IGNORECASE)
 _IS_NO_ANSWER = re.compile(rf"\W*(?:{_NO_ANSWER})(?: (?:was |could be )?(?:found|reached))?\W*", re.IGNORECASE)
@@ -54,6 +56,9 @@ def _checked(recipe: Recipe, frame: Frame, value: Any) -> Steps[Failure | None]:
     assert check is not None
     try:
         verdict = yield Call(lambda: check(value))
+        if inspect.iscoroutine(verdict):  # it would pass any answer
+            verdict.close()
+            raise TypeError(f"the check of {recipe.name} returns a coroutine, so {recipe.name} has to be async too")
     except (ValueError, AssertionError) as error:  # how validators reject
         verdict = str(error) or False
     except Exception as error:
@@ -64,6 +69,8 @@ def _checked(recipe: Recipe, frame: Frame, value: Any) -> Steps[Failure | None]:
         return None
     if frame.ended is not None:
         return Failure(frame.ended)
+    if isinstance(value, str) and declines(value):
+        return Failure(CheckFailed(_REFUSED, value=value), known_cause("model", "policy", _REFUSED))
     name = getattr(check, "__name__", "<lambda>")
     return _rejected(verdict or "the answer did not pass " + ("its check" if name == "<lambda>" else name), value)
 

@@ -21,8 +21,9 @@ from ukemi._cascade.policy import Policy
 from ukemi._cascade.steps import Call, Steps
 from ukemi._diagnosis.catalogue import known_cause
 from ukemi._diagnosis.model import Diagnosis
-from ukemi._wire.answers import Fault, correction, judge
+from ukemi._wire.answers import Fault, correction, declines, judge
 from ukemi._wire.compaction import size
+from ukemi._wire.sse import events_in
 from ukemi._wire.wire import ODD_SHAPE, Answer, Json, Wire, tokens_used
 
 _LEAST_RAISED_CAP = 4096
@@ -147,6 +148,8 @@ class ModelCall(PlainCall):
         found = failure.found
         if found.cause == "unsupported_feature" and self.draft.change_for(found, _complaint(failure)):
             failure.diagnosis = replace(found, kind="fixable")  # the feature is only a setting
+        if found.cause == "conflict":  # a model's 409 is a lock, which the bare SDKs wait out too
+            failure.diagnosis, failure.counts = replace(found, kind="transient"), False
         if isinstance(failure.value, Reply):
             self._flawed = failure.value
         return failure
@@ -169,6 +172,23 @@ class ModelCall(PlainCall):
     def refusal(self) -> Diagnosis:
         return known_cause("model", "policy", "The model or its safety filter refused the request.")
 
+    def flaw_in(self, stream: bytes) -> Diagnosis | None:
+        """What is wrong with the answer that a whole `stream` has given. JSON that is only wrapped is let pass."""
+        try:
+            answer = self.wire.read(self.wire.assembled(events_in(stream)))
+            fault = answer and judge(self.wire, self.body, answer, [])
+        except ODD_SHAPE:
+            return None
+        if not answer or not fault or fault.cause == "empty_output":  # some servers do not repeat what they streamed
+            return None
+        return self.refusal() if declines(answer.text) else known_cause("model", fault.cause, fault.problem)
+
+    def has_a_required_shape(self) -> bool:
+        try:
+            return bool(self.body.get("tools")) or self.wire.format(self.body) is not None
+        except ODD_SHAPE:
+            return False
+
     def input_tokens(self) -> int:
         return size(self.draft.body) // 4
 
@@ -189,6 +209,8 @@ class ModelCall(PlainCall):
                 reply.body, reply.mended = json.dumps(parsed).encode(), True
                 run.repaired(", ".join(mends))
             return reply
+        if declines(answer.text):
+            return Failure(diagnosis=self.refusal(), value=reply)
         self._fault = fault, answer, usage.get("completion_tokens") or usage.get("output_tokens") or 0
         failure = Failure(diagnosis=known_cause("model", fault.cause, fault.problem), value=reply)
         if answer.stop == "cut" and not fault.in_call and self.wire.cap(self.body):
@@ -206,13 +228,15 @@ class ModelCall(PlainCall):
             return change
         run.hint = fault.hint(repeated=run.hint is not None)
         yield from self.draft.correct(correction(self.wire, answer, run.hint))
-        return ", ".join(filter(None, [change, "showed the model its fault"]))
+        return ", ".join(filter(None, [change, "asked again, naming the fault"]))
 
     def _open_stream(self, run: Run, reply: Reply, until: float | None) -> Steps[Reply | Failure]:
         """Hold back the opening events until there is content, so that an attempt that fails leaves no trace."""
         relay, held = Relay(self, run, reply), bytearray()
         while relay.flowing and not relay.progress.content:
             held += relay.feed((yield from self.read(reply, until)))
+            if held and self.body.get("background"):  # its caller needs the id at once, to resume or cancel it
+                relay.progress.content = True
         relay.opening, reply.relay = bytes(held), relay
         if not relay.progress.content and (failure := relay.failure()):
             return failure

@@ -14,7 +14,7 @@ from ukemi._calls.diagnose import diagnose
 from ukemi._calls.explain import chain
 from ukemi._calls.model.door import SPENT_HEADER, Door, ProviderError, Reply, Route
 from ukemi._calls.run import Run
-from ukemi._calls.work import Failure, Work
+from ukemi._calls.work import MAY_HAVE_ACTED, Failure, Work
 from ukemi._cascade.policy import Policy
 from ukemi._cascade.steps import Call, Steps
 from ukemi._diagnosis.evidence import Evidence
@@ -28,7 +28,6 @@ _FAIR_WAIT = 10.0  # a caller who gives up sooner has shown nothing about the ta
 _FAIR_STALL = 1.0  # the same, for a connection and for the policy's `first_token_timeout`
 _STATUSES = {"auth": 401, "quota": 429, "rate_limited": 429}
 _ABOUT_THE_REQUEST = (400, 413, 422)
-_MAY_HAVE_ACTED = "the provider may have acted on this request, so it is not sent again"
 
 
 class PlainCall(Work[Reply]):
@@ -156,5 +155,5 @@ class PlainCall(Work[Reply]):
             failure.spent = frozenset(spent.replace(",", " ").split())
         turned_away = isinstance(status, int) and status != 408 and (400 <= status < 500 or status in (503, 529))
         if not (unsent or turned_away) and self.acts():
-            failure.unsafe = _MAY_HAVE_ACTED
+            failure.unsafe = MAY_HAVE_ACTED
         return failure

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ukemi._calls.model.call import ModelCall
 
 _DELIVERED = "part of the answer has already reached the caller"
+_LONGEST_JUDGED = 16 * 2**20
 
 
 class Relay:
@@ -39,8 +40,11 @@ class Relay:
         self._reply = reply
         self._idle = run.policy.idle_timeout
         self._bounds = run.bounds
+        # A copy of what has gone by, to be judged at the end. The stream itself is never held back for that.
+        self._kept = bytearray() if self.progress.choices == 1 and call.has_a_required_shape() else None
         # With no limit to watch, a door may pass on what `watcher.is_routine` accepts without feeding it.
-        self.unlimited = not (self._idle or self._bounds.deadline or self._bounds.budgets or self._bounds.task)
+        limits = self._idle or self._bounds.deadline or self._bounds.budgets or self._bounds.task
+        self.unlimited = not limits and self._kept is None
         self._handed_over = self._refusal_noted = False
         self._chunks = self._counted = 0
 
@@ -58,6 +62,10 @@ class Relay:
         """Takes the next bytes, or none at the end, and returns the whole events among them."""
         events = self.watcher.feed(chunk) if chunk else self.watcher.finish()
         self._chunks += 1
+        if self._kept is not None:
+            self._kept += events
+            if len(self._kept) > _LONGEST_JUDGED:
+                self._kept = None
         if not chunk or self.progress.stop or self.progress.error:
             self.flowing = bool(chunk) and not self.progress.error
             self._review()
@@ -108,6 +116,10 @@ class Relay:
         if (not self.flowing or self.progress.stop == "failed") and (failure := self.failure()):
             self.flowing = False
             self._fail(failure)
+        elif self._kept is not None and self.progress.stop and not self.refused:
+            flaw, self._kept = self._call.flaw_in(bytes(self._kept)), None
+            if flaw is not None:
+                fail_late(self._run, Failure(diagnosis=flaw), "a streamed answer cannot be taken back")
 
     def _fail(self, failure: Failure) -> None:
         failure = self._call.weighed(self._run, failure)

@@ -29,4 +29,6 @@ class Target:
             raise SettingsError(f"a fallback is a model's name or a Target, not {type(self.model).__name__}")
         if self.base_url is not None and urlsplit(str(self.base_url)).scheme not in ("http", "https"):
             raise SettingsError(f"the base_url of the fallback {self.model!r} must start with http:// or https://")
+        if self.headers and self.base_url is None and not self.api_key:
+            raise SettingsError(f"the fallback {self.model!r} has headers, so it needs its own api_key or base_url")
         remember_secret(self.api_key)

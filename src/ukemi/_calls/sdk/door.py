@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable
 from types import ModuleType
 from typing import Any
+from urllib.parse import quote
 
 from ukemi._calls.model.door import Door, ProviderError, Reply, Route
 from ukemi._calls.sdk.replies import AsyncSDKReply, SDKReply
@@ -15,6 +16,7 @@ from ukemi._wire.wire import Json
 
 # With this header the SDKs return the response unparsed: read (`raw`), or not yet read (`stream`).
 RAW = "X-Stainless-Raw-Response"
+_DEPLOYMENTS = "/openai/deployments/"
 # Of a call's own headers, only these say what is asked rather than who asks, and go on to another endpoint.
 _SHARED_HEADERS = ("x-stainless-", "anthropic-beta", "openai-beta", "____stainless_override_cast_to")
 
@@ -73,6 +75,8 @@ class SDKDoor(Door):
                 client = client()
                 headers = {name: value for name, value in headers.items() if name.lower().startswith(_SHARED_HEADERS)}
                 fields.update(params={}, timeout=self._own_timeout())
+            if body is not self._body and body.get("model") != self._body.get("model"):
+                fields["url"] = self._url_for(client, route.model)
             # Against the clock, the body is read piece by piece. The older kind of raw response cannot do that.
             mode = headers.get(RAW, "raw") if seconds is None or headers.get(RAW) == "true" else "stream"
             fields.update(json_data=body, extra_json=None, headers={**headers, RAW: mode})
@@ -82,6 +86,14 @@ class SDKDoor(Door):
         limits = {name: min(limit or seconds, seconds) for name, limit in own.as_dict().items()}
         fields["timeout"] = self._sdk.Timeout(**limits)
         return client, options, own
+
+    def _url_for(self, client: Any, model: str) -> str:
+        """A client that is tied to one Azure deployment would send a fallback's request to that same deployment."""
+        path: str = self._asked["url"]
+        resource, tied, _ = str(client.base_url).partition(_DEPLOYMENTS)
+        if tied and path == "/chat/completions" and client.base_url == self._client.base_url:
+            return f"{resource}{_DEPLOYMENTS}{quote(model, safe='')}{path}"
+        return path
 
     def _own_timeout(self) -> Any:
         own = self._asked["timeout"]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import marshal
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
@@ -39,7 +39,7 @@ _HARMLESS_POSTS = (
     *("/embeddings", "/moderations", "/completions", "/count_tokens", "/input_tokens", "/search", "/compact"),
     *("/audio/speech", "/audio/transcriptions", "/audio/translations"),
 )
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+_is_key_header = re.compile(r"(?:authorization|(?:api|subscription|virtual)-?key)$", re.IGNORECASE).search
 _KEY_FIELDS = ("api_key", "auth_token", "_azure_ad_token", "aws_access_key", "aws_profile", "access_token")
 _KEY_SOURCES = ("_api_key_provider", "_azure_ad_token_provider", "credentials", "_provider")  # their keys rotate
 
@@ -55,17 +55,12 @@ def wrap(client: Client, *, fallbacks: Iterable[str | Target] = (), policy: Poli
         raise SettingsError(f"policy must be a ukemi.Policy, not {type(policy).__name__}")
     given = [fallbacks] if isinstance(fallbacks, str | Target) else fallbacks
     targets = [target if isinstance(target, Target) else Target(target) for target in given]
+    owner = str(client.base_url), _credential(client, None)  # type: ignore[attr-defined]
     if earlier := vars(client).get("_ukemi"):  # wrapping twice must not retry twice
-        targets, policy = targets or earlier.targets, policy or earlier.policy
-    twin = copy.copy(client)
-    for name in list(vars(twin)):  # the resources that it has cached belong to `client`
-        if isinstance(inspect.getattr_static(type(client), name, None), cached_property):
-            del vars(twin)[name]
-    for name, value in list(vars(twin).items()):
-        if getattr(value, "_client", None) is client:
-            vars(twin)[name] = type(value)(twin)
-    _Wrapping(sdk, client, targets, policy).install(twin)
-    return twin
+        policy = policy or earlier.policy
+        if not targets:
+            targets, owner = earlier.targets, earlier.owner
+    return _Wrapping(sdk, client, targets, policy, owner).twin_of(client)
 
 
 def _sdk_of(client: object) -> ModuleType:
@@ -77,18 +72,29 @@ def _sdk_of(client: object) -> ModuleType:
 
 
 class _Wrapping:
-    """What a wrapped client and its copies share."""
+    """What a wrapped client and its copies share. `owner` is the endpoint and credential that `targets` came with."""
 
-    def __init__(self, sdk: ModuleType, client: Any, targets: list[Target], policy: Policy | None) -> None:
+    def __init__(
+        self, sdk: ModuleType, client: Any, targets: list[Target], policy: Policy | None, owner: tuple[str, str]
+    ) -> None:
         self.sdk = sdk
+        self.owner = owner
         self.targets = targets
         self.policy = policy
         self.is_async = inspect.iscoroutinefunction(type(client).request)
         self._absent = (sdk.Omit, sdk.NotGiven)
         # Anthropic's SDK has not yet turned models and iterators into JSON values when a request gets here.
         self._prepares_late = hasattr(client, "_copy_and_prepare")
-        self._owner = _credential(client, None)
         self._clients: dict[int, Any] = {}  # for the targets with an account of their own
+
+    def twin_of(self, client: Client) -> Client:
+        kind = type(client)
+        twin = object.__new__(kind)
+        for name, value in list(vars(client).items()):  # its resources, cached or not, belong to `client`
+            if not isinstance(inspect.getattr_static(kind, name, None), cached_property):
+                vars(twin)[name] = type(value)(twin) if getattr(value, "_client", None) is client else value
+        self.install(twin)
+        return twin
 
     def install(self, client: Any) -> Any:
         run, address = adrive if self.is_async else drive, _Address(client)
@@ -99,10 +105,17 @@ class _Wrapping:
         def copied(**options: Any) -> Any:
             return self.install(type(client).copy(client, **options))
 
-        def close() -> Any:
-            return run(self._close(client))
+        def close() -> None:
+            drive(self._close(client))
 
-        vars(client).update(_ukemi=self, request=request, copy=copied, with_options=copied, close=close)
+        async def aclose() -> None:
+            await adrive(self._close(client))
+
+        def reduced(protocol: int) -> Any:  # or `copy.copy` would give a client that still sends through this one
+            return partial(self.twin_of, client), ()
+
+        vars(client).update(_ukemi=self, request=request, copy=copied, with_options=copied, __reduce_ex__=reduced)
+        vars(client)["close"] = aclose if self.is_async else close
         if type(client)._prepare_url.__qualname__ == "BaseClient._prepare_url":
             vars(client)["_prepare_url"] = address.url
         return client
@@ -141,16 +154,17 @@ class _Wrapping:
         harmless = options.method in ("get", "head") or path.endswith(_HARMLESS_POSTS)
         name = f"{options.method.upper()} /{path.removeprefix('/v1').split('/')[1 if '/' in path else 0]}"
         call = PlainCall(name, {}, [Route("", Lane(name), Notebook(), client)], door, self.policy, acts=not harmless)
-        call.retries = isinstance(getattr(options, "content", None), bytes | None)  # an iterator is used up
+        call.retries = isinstance(getattr(options, "content", None), bytes | None) and _rewinds(options.files)
         return _result((yield from recovering(call)))
 
     def _routes(self, client: Any, model: str, endpoint: str, credential: str) -> list[Route]:
         routes = [route(model, endpoint, credential, client)]
         for place, target in enumerate(self.targets):
-            if target.base_url is None and target.api_key is None:
+            if target.base_url is None and not target.api_key:
                 if target.model != model:
                     routes.append(route(target.model, endpoint, credential, client))
-            elif credential == self._owner:  # another key is another payer, who has no claim on these accounts
+            # Another key is another payer, with no claim on these accounts. Another endpoint must not see their keys.
+            elif credential == self.owner[1] and (target.base_url or endpoint == self.owner[0]):
                 url = str(target.base_url or endpoint)
                 name = f"{target.model} at {urlsplit(url).netloc.rpartition('@')[2]}"
                 account = f"{target.api_key} {sorted(target.headers.items())}"
@@ -160,9 +174,7 @@ class _Wrapping:
     def _client_for(self, place: int, client: Any) -> Any:
         target = self.targets[place]
         if target.base_url is None:
-            headers = {
-                name: value for name, value in client._custom_headers.items() if name.lower() not in _KEY_HEADERS
-            }
+            headers = {name: value for name, value in client._custom_headers.items() if not _replaces_key(name)}
             own = type(client).copy(client, api_key=target.api_key, set_default_headers={**headers, **target.headers})
         elif (own := self._clients.get(place)) is None:
             name = "Async" * self.is_async + ("OpenAI" if self.sdk.__name__ == "openai" else "Anthropic")
@@ -212,6 +224,17 @@ def _result(reply: object) -> Any:
     return reply.result
 
 
+def _rewinds(files: Any) -> bool:
+    """Whether a second request would upload the same bytes. A pipe or a download is used up by the first."""
+    if isinstance(files, Mapping | list | tuple):
+        return all(map(_rewinds, files.values() if isinstance(files, Mapping) else files))
+    return not hasattr(files, "read") or (hasattr(files, "seekable") and files.seekable() is True)
+
+
+def _replaces_key(header: str) -> bool:
+    return header.lower() in ("authorization", "api-key", "x-api-key")
+
+
 def _is_plain(body: Json) -> bool:
     """Whether `body` holds only built-in values. `marshal` refuses all else, and is the quickest to tell."""
     try:
@@ -232,9 +255,7 @@ def _credential(client: Any, call_headers: Any) -> str:
     )
     for headers in (client._custom_headers, call_headers):
         if headers:
-            keys += [
-                str(value).removeprefix("Bearer ") for name, value in headers.items() if name.lower() in _KEY_HEADERS
-            ]
+            keys += [str(value).removeprefix("Bearer ") for name, value in headers.items() if _is_key_header(name)]
     for key in () if source else keys:
         remember_secret(key)
-    return " ".join(keys)
+    return " ".join(keys + [str(fields[name]) for name in ("organization", "project") if fields.get(name)])
