@@ -1,6 +1,9 @@
 """What a healthy, validated `@tool` call costs beside `pydantic.validate_call`."""
 
+import itertools
+import json
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -76,21 +79,49 @@ def compare(name, function, args, kwargs):
     return ours / both <= TARGET
 
 
-def through_the_loop():
-    numbers = iter(range(10**9))
+def in_task(measure):
+    @ukemi.task
+    def measured() -> float:
+        return measure()
+
+    return measured
+
+
+def other_paths():
+    """Each call has new arguments, as a conversation that makes progress has."""
+    numbers = itertools.count()
     plain, timed, box = ukemi.tool(find_order), ukemi.tool(timeout=10)(find_order), ukemi.Toolbox([find_order])
+    safe, checked = ukemi.tool(idempotent=True)(find_order), ukemi.tool(check=bool)(find_order)
+    peer = pydantic.validate_call(validate_return=True)(find_order)
+
+    def direct(function):
+        return cost(lambda: function("A1", next(numbers)), 200)
+
+    def from_text(answer):
+        return cost(lambda: answer(f'{{"order_id": "A1", "cents": {next(numbers)}}}'), 200)
+
     measures = {
-        "inside a scope": in_scope(cost(lambda: plain("A1", next(numbers)), 200)),
-        "Toolbox.call": cost(lambda: box.call("find_order", f'{{"order_id": "A1", "cents": {next(numbers)}}}'), 200),
-        "with timeout=": cost(lambda: timed("A1", 500), 200),
+        "peer": direct(peer),
+        "peer, from text to text": from_text(lambda text: json.dumps(peer(**json.loads(text)))),
+        "inside a scope": in_scope(direct(plain)),
+        "inside a task": in_task(direct(safe)),
+        "Toolbox.call": from_text(lambda text: box.call("find_order", text).content),
+        "with check=": direct(checked),
+        "with timeout=": direct(timed),
     }
-    for name, seconds in least_of_interleaved(measures, ROUNDS // 2).items():
-        print(f"{name}: {seconds * 1e6:.0f} µs")
+    with tempfile.TemporaryDirectory() as folder:
+        ukemi.configure(journal=f"{folder}/journal.db")
+        costs = least_of_interleaved(measures, ROUNDS // 2)
+        ukemi.configure(journal=None)
+    bare, wordy = costs.pop("peer"), costs.pop("peer, from text to text")
+    for name, seconds in costs.items():
+        ratio = seconds / (wordy if name == "Toolbox.call" else bare)
+        print(f"{name}: {seconds * 1e6:.1f} µs; {ratio:.1f} of validate_call with validate_return")
 
 
 def main():
     met = [compare(name, *case) for name, case in CASES.items()]
-    through_the_loop()
+    other_paths()
     return all(met)
 
 

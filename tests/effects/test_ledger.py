@@ -171,10 +171,9 @@ def test_a_none_that_was_asked_for_too_early_does_not_count_however_late_it_come
     assert bank.call(bank.time_out, reconcile=slow, settle=30).result == {"refund": 7}
 
 
-@pytest.mark.parametrize("reconcile", [raises(ConnectionError("down")), lambda _: False, lambda _: []])
-def test_a_reconcile_that_gives_no_clear_answer_escalates(bank, reconcile):
+def test_a_reconcile_that_fails_escalates(bank):
     with pytest.raises(OutcomeUnknown, match="`reconcile` failed"):
-        bank.call(bank.time_out, reconcile=reconcile, settle=0)
+        bank.call(bank.time_out, reconcile=raises(ConnectionError("down")), settle=0)
     assert only(bank.journal).state == "unknown"
 
 

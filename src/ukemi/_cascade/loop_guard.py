@@ -7,6 +7,7 @@ guard counts each call's runs since the last progress, so it finds a cycle of an
 from __future__ import annotations
 
 import threading
+from collections import OrderedDict
 from typing import NamedTuple
 
 FORGETS_AFTER = 300.0  # seconds; by then the world may have changed by itself
@@ -25,8 +26,8 @@ class LoopGuard:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._seen: dict[tuple[int, int], None] = {}
-        self._runs: dict[int, _Runs] = {}  # since the last progress
+        self._seen: OrderedDict[tuple[int, int], None] = OrderedDict()
+        self._runs: OrderedDict[int, _Runs] = OrderedDict()  # since the last progress
 
     def refusal(self, call: int, limit: int, now: float, *, by_model: bool) -> str | None:
         """Why `call` should not run. A program may repeat one successful call as often as it likes."""
@@ -54,4 +55,4 @@ class LoopGuard:
             self._runs[call] = _Runs(last.times + 1 if last and goes_on else 1, result, now)
             for kept in (self._seen, self._runs):
                 if len(kept) > _MOST_REMEMBERED:
-                    del kept[next(iter(kept))]  # type: ignore[arg-type]
+                    kept.popitem(last=False)

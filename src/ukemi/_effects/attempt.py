@@ -90,12 +90,16 @@ class Attempt:
     def write_intent(self) -> bool:
         """False if the entry is no longer as it was seen."""
         effect, seen = self._effect, self._seen
+        key, arguments = json.loads(effect.key_json), json.loads(effect.arguments_json)
+        shown = redacted(arguments)
+        # A key that is one argument's value is masked with it, since only its name may give a secret away.
+        masked = [shown[name] for name in arguments if arguments[name] == key and shown.get(name, key) != key]
         values = {
             "id": effect.id,
             "workspace": effect.workspace,
             "tool": effect.tool,
-            "key": redacted(json.loads(effect.key_json)),
-            "arguments": redacted(json.loads(effect.arguments_json)),
+            "key": masked[0] if masked else redacted(key),
+            "arguments": shown,
             "arguments_digest": effect.arguments_digest,
             "generation": self.generation,
             "keep": effect.keep,

@@ -34,7 +34,8 @@ def perform(effect: Effect, journal: Journal | None = None) -> Steps[Outcome]:
     if location is None:
         raise SettingsError(
             f"{effect.tool} has `once_per`, so it needs a journal that outlives this process, and none is named."
-            " Set `journal` in ukemi.toml, UKEMI_JOURNAL or ukemi.configure(journal=...). Nothing was run."
+            ' Put the line journal = ".ukemi/journal.db" at the top of ukemi.toml in the folder of your project'
+            " (or set UKEMI_JOURNAL), and keep that journal from one deploy to the next. Nothing was run."
         )
     effect.in_doubt = False
     journal = (
@@ -175,9 +176,6 @@ class _Performance:
         """True if the effect was found."""
         try:
             found = yield from reconcile(entry.idempotency_key)
-            # Whoever wrote this meant "not found", or perhaps did not. Either guess can cost money.
-            if found is False or (isinstance(found, list | tuple | dict | str) and not found):
-                raise TypeError(f"it returned {found!r}, not a result or None")
         except Exception as error:
             if self.effect.passes(error):
                 raise

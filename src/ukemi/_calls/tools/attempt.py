@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
+from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
+from ukemi._calls import memory
 from ukemi._calls.agent.recipe import is_async
 from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.diagnose import diagnose
 from ukemi._calls.frames import Frame
 from ukemi._calls.run import Run
-from ukemi._calls.tools.execution import execute, finished
+from ukemi._calls.tools import results
+from ukemi._calls.tools.execution import execute, finished, without_stop
 from ukemi._calls.tools.faults import fault
 from ukemi._calls.tools.feedback import Ran
+from ukemi._calls.tools.shape import quoted
 from ukemi._calls.tools.spec import Arguments, Tool
 from ukemi._cascade.steps import Call, Steps
 from ukemi._diagnosis.catalogue import known
@@ -35,10 +40,12 @@ class ToolAttempt:
     _ticket: Future[None] | None = None
     _thread: Future[Any] | None = None
 
-    def __init__(self, tool: Tool, arguments: Arguments, run: Run, *, awaits: bool, by_model: bool) -> None:
+    def __init__(
+        self, tool: Tool, arguments: Arguments, run: Run, *, awaits: bool, by_model: bool, by_position: int
+    ) -> None:
         assert run.frame is not None
         self.tool, self.arguments, self.run, self.awaits = tool, arguments, run, awaits
-        self.by_model = by_model
+        self.by_model, self.by_position = by_model, by_position
         self.frame: Frame = run.frame
 
     def plain(self) -> Steps[Any]:
@@ -59,12 +66,16 @@ class ToolAttempt:
         return value
 
     def as_effect(self, approve: Callable[[], Steps[None]] | None) -> Steps[Any]:
+        """`approve` raises to keep the intent from being written."""
         from ukemi._calls.tools.effects import shielded
 
         steps = self._perform((yield from self._describe_effect(approve)))
         self.outcome = yield from (shielded(steps, lambda: self.started) if self.awaits else steps)
         self.ran = Ran.AND_IS_RECORDED
-        return self.tool.codec.load(self.outcome.result)
+        data, error_in = self.outcome.result, self.tool.shape.error_in
+        value = self.tool.codec.load(data)
+        # The declared type may have no field for the error that came in its place.
+        return data if self.tool.check is None and not error_in(value) and error_in(data) else value
 
     def _describe_effect(self, approve: Callable[[], Steps[None]] | None) -> Steps[Effect]:
         from ukemi._effects.effect import Effect
@@ -76,6 +87,7 @@ class ToolAttempt:
                 yield from approve()
             yield from self._get_ready()
 
+        _warn_of_namesake(tool)
         key = yield from self._key()
         try:
             codec = tool.codec
@@ -115,8 +127,9 @@ class ToolAttempt:
             key = values if len(names) > 1 else values[names[0]]
         else:
             key = yield Call(partial(self.tool.ask, "once_per", self.arguments))
-        if key is None or (isinstance(key, str) and not key.strip()):
-            source = names[0] if isinstance(names, tuple) else "what once_per returns"
+        parts = key.values() if isinstance(key, dict) else key if isinstance(key, list | tuple) else [key]
+        if all(part is None or (isinstance(part, str) and not part.strip()) for part in parts):
+            source = " with ".join(names) if isinstance(names, tuple) else "what once_per returns"
             raise fault("INVOCATION.INVALID_ARGS", f"{source} tells this action from others, so it cannot be {key!r}.")
         return key
 
@@ -147,7 +160,12 @@ class ToolAttempt:
 
     def _reconcile(self, idempotency_key: str) -> Steps[Any]:
         self.frame.idempotency_key = idempotency_key
-        return self._hook("reconcile", self._copy())
+        found = yield from self._hook("reconcile", self._copy())
+        # Taken for a result, each of these would say for good that the effect has happened.
+        says_none = results.is_empty(found) or isinstance(found, Iterator) or (isinstance(found, int) and not found)
+        if found is not None and (says_none or (self.tool.check is None and results.error_in(found))):
+            raise TypeError(f"it returned {quoted(found)}, not a result or None")
+        return found
 
     def _notify(self, name: str, message: str, data: dict[str, Any]) -> None:
         if name == "effect_waiting":
@@ -197,7 +215,11 @@ class ToolAttempt:
         tool = self.tool
         self.run.progress(tool.timeout or 0.0)
         ask, hook = partial(tool.ask, name, arguments), getattr(tool, name)
-        return execute(ask, name=name, is_async=is_async(hook), awaits=self.awaits, seconds=tool.timeout)
+        launch = partial(execute, name=name, awaits=self.awaits, seconds=tool.timeout)
+        if not tool.is_async or is_async(hook):
+            return (yield from launch(ask, is_async=is_async(hook)))
+        [said] = yield from launch(lambda: [ask()], is_async=False)  # a lambda may hand back a coroutine
+        return (yield from launch(lambda: said, is_async=True)) if isawaitable(said) else said
 
     def _body(
         self, arguments: Arguments, seconds: float | None, runs_in: Callable[[Future[Any]], None] | None = None
@@ -227,12 +249,16 @@ class ToolAttempt:
                 child.kill()
 
     def _call(self, arguments: Arguments) -> Any:
-        try:
-            return self.tool.shape.call(self.tool.function, arguments)
-        except StopIteration as error:  # a bare `next` that found nothing steers no program that a model calls from
-            if self.by_model:
-                raise RuntimeError(f"{self.tool.name} raised StopIteration") from error
-            raise
+        call = partial(self.tool.shape.call, self.tool.function, arguments, self.by_position)
+        return without_stop(call, self.tool.name) if self.by_model else call()
+
+
+def _warn_of_namesake(tool: Tool) -> None:
+    """With `Email.send` and `Sms.send`, the second call for a key would be answered with the first one's result."""
+    if not tool.is_name_pinned and (first := memory.remembered(("effect", tool.name), lambda: tool.home)) != tool.home:
+        said = "ukemi: the effects %s and %s are both named %r, so they share their keys. Give each a name=."
+        warn = partial(logging.getLogger("ukemi").warning, said, first, tool.home, tool.name)
+        memory.remembered(("namesake", tool.home), lambda: warn() or True)
 
 
 _ENDED: Future[Any] = Future()

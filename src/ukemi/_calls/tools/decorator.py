@@ -1,4 +1,4 @@
-"""`@tool`. A healthy call with nothing to limit, convert or guard runs here, without the loop."""
+"""`@tool`. A healthy call with nothing to limit or convert runs here, without the loop."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from ukemi._calls import policies
 from ukemi._calls.agent.recipe import Function
 from ukemi._calls.control_flow import is_control_flow
-from ukemi._calls.frames import OUTERMOST, Frame, running
+from ukemi._calls.frames import OUTERMOST, running
 from ukemi._calls.tools.spec import Tool
 
 if TYPE_CHECKING:
-    from ukemi._calls.tools.doors import Begun
-    from ukemi._calls.tools.shortcut import Shortcut
+    from ukemi._calls.tools.shortcut import Begun, Shortcut
     from ukemi._cascade.policy import Policy
 
 F = TypeVar("F", bound=Function)
@@ -76,13 +75,6 @@ _OPTIONS = Tool.__dataclass_fields__.keys() - {"function", "described", "home"}
 _UNKNOWN = (None, True)  # a policy that has yet to be read may set limits
 
 
-class _FirstAttempt(Frame):
-    """The frame of a call with nothing around it, made without running any Python."""
-
-    in_tool, parent, bounds = True, None, OUTERMOST
-    __init__ = object.__init__
-
-
 def _sync_wrapper(spec: Tool) -> Function:
     function, count_healthy = spec.function, OUTERMOST.count_healthy
     peek = policies.peek(OUTERMOST.workspace, spec.policy)
@@ -90,16 +82,18 @@ def _sync_wrapper(spec: Tool) -> Function:
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         nonlocal way
-        if way is None or running.get() is not None or not way.breaker.calm or (peek() or _UNKNOWN)[1]:
-            way = way or _shortcut(spec)
+        parent = running.get()
+        if way is None or not way.breaker.calm or (parent is None and (peek() or _UNKNOWN)[1]):
+            way = spec.shortcut
             return _through_the_loop(spec, args, kwargs)
         try:
             valid_args, valid_kwargs = way.validate(way.pack(args, kwargs) if kwargs else args, strict=True)
+            frame = way.alone() if parent is None else way.enter_called(parent, args, kwargs)
         except Exception:
-            valid_args = None
-        if valid_args is None:  # outside the handler, or each later failure would seem to be caused by this one
+            frame = None
+        if frame is None:  # outside the handler, or each later failure would seem to be caused by this one
             return _through_the_loop(spec, args, kwargs)
-        token = running.set(frame := _FirstAttempt())
+        token = running.set(frame)
         try:
             value = function(*valid_args, **valid_kwargs)
         except Exception as error:
@@ -108,8 +102,11 @@ def _sync_wrapper(spec: Tool) -> Function:
             begun: Begun = (frame, None, error)
         else:
             if type(value) is way.always_plain or way.is_plain(value):
-                way.breaker.successes += 1
-                count_healthy()
+                if parent is None:
+                    way.breaker.successes += 1
+                    count_healthy()
+                else:
+                    way.leave(frame, value)
                 return value
             begun = (frame, value, None)
         finally:
@@ -126,16 +123,18 @@ def _async_wrapper(spec: Tool) -> Function:
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         nonlocal way
-        if way is None or running.get() is not None or not way.breaker.calm or (peek() or _UNKNOWN)[1]:
-            way = way or _shortcut(spec)
+        parent = running.get()
+        if way is None or not way.breaker.calm or (parent is None and (peek() or _UNKNOWN)[1]):
+            way = spec.shortcut
             return await _through_the_loop(spec, args, kwargs)
         try:
             valid_args, valid_kwargs = way.validate(way.pack(args, kwargs) if kwargs else args, strict=True)
+            frame = way.alone() if parent is None else way.enter_called(parent, args, kwargs)
         except Exception:
-            valid_args = None
-        if valid_args is None:
+            frame = None
+        if frame is None:
             return await _through_the_loop(spec, args, kwargs)
-        token = running.set(frame := _FirstAttempt())
+        token = running.set(frame)
         try:
             value = await function(*valid_args, **valid_kwargs)
         except Exception as error:
@@ -144,8 +143,11 @@ def _async_wrapper(spec: Tool) -> Function:
             begun: Begun = (frame, None, error)
         else:
             if type(value) is way.always_plain or way.is_plain(value):
-                way.breaker.successes += 1
-                count_healthy()
+                if parent is None:
+                    way.breaker.successes += 1
+                    count_healthy()
+                else:
+                    way.leave(frame, value)
                 return value
             begun = (frame, value, None)
         finally:
@@ -156,14 +158,6 @@ def _async_wrapper(spec: Tool) -> Function:
         return await _through_the_loop(spec, args, kwargs, begun)
 
     return wrapper
-
-
-def _shortcut(spec: Tool) -> Shortcut | None:
-    if not spec.is_plain:
-        return None
-    from ukemi._calls.tools.shortcut import Shortcut
-
-    return Shortcut(spec)
 
 
 def _through_the_loop(spec: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], begun: Begun | None = None) -> Any:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from contextvars import Token
+from functools import partial
 from typing import Any, NoReturn
 
+from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.drivers import adrive, drive
 from ukemi._calls.frames import Frame, bounds_here, running
+from ukemi._calls.tools.execution import without_stop
 from ukemi._calls.tools.faults import fault
 from ukemi._calls.tools.feedback import ToolResult
-from ukemi._calls.tools.invocation import Invocation
+from ukemi._calls.tools.invocation import Invocation, Reader
 from ukemi._calls.tools.shape import Shape, nearest, quoted
+from ukemi._calls.tools.shortcut import Begun, Shortcut
 from ukemi._calls.tools.spec import Arguments, Tool
-from ukemi._cascade.steps import Steps
-
-Begun = tuple[Frame, Any, Exception | None]  # a first attempt that ran outside the loop: its value or its error
+from ukemi._cascade.steps import Call, Steps
 
 _MOST_LISTED = 30
 
@@ -37,7 +40,8 @@ def _called(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], begun: B
     parent = running.get()
     heard = None if parent is None else parent.tool_results
     invocation = Invocation(tool, awaits=tool.is_async, by_model=heard is not None)
-    result = yield from (invocation.answer(read) if begun is None else invocation.resume(read, *begun))
+    invocation.by_position = len(args)
+    result = yield from invocation.answer(read, begun=begun)
     if heard is not None:
         heard.append(result)
     return result
@@ -58,7 +62,43 @@ def answered(
         given, changes = tool.shape.parse(sent)
         return {**given, **(context or {})}, changes
 
-    return Invocation(tool, awaits=awaits, by_model=True, memory=memory, largest=largest).answer(read, sent)
+    ended = None
+    if (way := tool.shortcut) is not None and awaits == tool.is_async:
+        ended = yield from _outside_the_loop(way, read, memory, largest)
+    if isinstance(ended, ToolResult):
+        return ended
+    invocation = Invocation(tool, awaits=awaits, by_model=True, as_text=True, memory=memory, largest=largest)
+    return (yield from invocation.answer(read, sent, begun=ended))
+
+
+def _outside_the_loop(
+    way: Shortcut, read: Reader, memory: dict[Any, Any] | None, largest: int | None
+) -> Steps[ToolResult | Begun | None]:
+    """What `@tool` does for a program's healthy call, for a model's. None: nothing has run."""
+    tool = way.tool
+    try:
+        given, changes = read()
+        _, arguments = way.validate(way.pack((), given), strict=True)
+    except Exception:
+        return None
+    if changes or (frame := way.enter(running.get(), given, memory, by_model=True)) is None:
+        return None
+    token = running.set(frame)
+    try:
+        value = yield Call(partial(without_stop, partial(tool.shape.call, tool.function, arguments), tool.name))
+    except Exception as error:
+        if is_control_flow(error):
+            raise
+        return frame, None, error
+    finally:
+        _reset(token)
+    if value is None or not way.is_plain(value) or tool.shape.is_empty(value) or isinstance(value, Iterator):
+        return frame, value, None
+    text = tool.shape.as_text(value)
+    if largest is not None and len(text) > largest:
+        return frame, value, None
+    way.leave(frame, text)
+    return ToolResult(value=value, _body=partial(str, text))
 
 
 def not_found(name: object, names: Collection[str], memory: dict[Any, Any] | None = None) -> Steps[ToolResult]:
@@ -85,8 +125,14 @@ def watching(memory: dict[Any, Any] | None = None) -> Iterator[list[ToolResult]]
     try:
         yield frame.tool_results
     finally:
-        with suppress(ValueError):  # an abandoned coroutine is closed from another context
-            running.reset(token)
+        _reset(token)
+
+
+def _reset(token: Token[Frame | None]) -> None:
+    try:  # noqa: SIM105 - this is the healthy path
+        running.reset(token)
+    except ValueError:  # an abandoned coroutine is closed from another context
+        pass
 
 
 def _value_of(result: ToolResult) -> Any:

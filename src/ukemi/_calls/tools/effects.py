@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ukemi._calls.drivers import adrive
 from ukemi._cascade.partial import Partial
@@ -14,12 +15,20 @@ from ukemi._journal.codec import Codec, NotJson
 if TYPE_CHECKING:
     from asyncio import Task
 
+T = TypeVar("T")
+
 _PARTIAL = "ukemi.partial"
+_SECRET = re.compile(r"function _serialize_secret")
 _running_on: set[Task[Any]] = set()  # an event loop holds its tasks only weakly
 
 
 class ResultCodec(Codec):
     """Also records the gap of a `Partial`, and hands back what does not fit, for the result's checks to name."""
+
+    def __init__(self, annotation: Any) -> None:
+        super().__init__(annotation)
+        if self._adapter is not None and _SECRET.search(repr(self._adapter.core_schema)):
+            raise NotJson("its type holds a pydantic secret, which would come back as a row of stars")
 
     def dump(self, value: Any, *, lenient: bool = False) -> Any:
         if isinstance(value, Partial):
@@ -42,9 +51,7 @@ def shielded(steps: Steps[Outcome], has_started: Callable[[], bool]) -> Steps[Ou
     async def run() -> Outcome:
         import asyncio
 
-        task = asyncio.ensure_future(adrive(steps))
-        _running_on.add(task)
-        task.add_done_callback(_forget)
+        task = run_on(adrive(steps))
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
@@ -55,6 +62,15 @@ def shielded(steps: Steps[Outcome], has_started: Callable[[], bool]) -> Steps[Ou
 
     outcome: Outcome = yield Call(run)
     return outcome
+
+
+def run_on(work: Coroutine[Any, Any, T]) -> Task[T]:
+    """A task that goes on when nobody waits for it."""
+    import asyncio
+
+    _running_on.add(task := asyncio.create_task(work))
+    task.add_done_callback(_forget)
+    return task
 
 
 async def let_finish(seconds: float) -> None:

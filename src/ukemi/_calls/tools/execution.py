@@ -96,6 +96,14 @@ class Slots:
             ticket.set_result(None)
 
 
+def without_stop(function: Callable[[], Any], name: str) -> Any:
+    """A bare `next` that found nothing steers no program that a model calls from."""
+    try:
+        return function()
+    except StopIteration as error:
+        raise RuntimeError(f"{name} raised StopIteration") from error
+
+
 def refuse_coroutine(value: Any, name: str) -> None:
     if inspect.iscoroutine(value):
         value.close()

@@ -30,7 +30,7 @@ class ToolResult:
     @cached_property
     def content(self) -> str:
         """What to send to the model as the tool's result."""
-        text = "\n".join(part for part in (*self._notes, self._body()) if part)
+        text = "\n".join(filter(None, (*self._notes, self._body())))
         return text if text.isascii() else text.encode(errors="replace").decode()  # no SDK can send a lone surrogate
 
 
@@ -71,11 +71,11 @@ REPLAYED = "Already done: this is the recorded result of an earlier call, and no
 EMPTY = "The tool returned nothing. If this was a search, nothing was found: search more widely, or with other words."
 
 
-def of_failure(found: Diagnosis, ran: Ran, *, attempts: int, hint: str | None = None) -> list[str]:
+def of_failure(found: Diagnosis, ran: Ran, *, attempts: int, hint: str | None, is_effect: bool) -> list[str]:
     tried = f" It was tried {attempts} times." if attempts > 1 else ""
     wait = f" Do not call it again for {max(found.wait_s, 1):.0f} s." if found.wait_s else ""
     step = hint or _NEXT_BY_CAUSE.get(found.cause) or _NEXT_BY_KIND[found.kind]
-    if ran is Ran.AND_IS_RECORDED:
+    if ran is Ran.AND_IS_RECORDED or (is_effect and found.cause == "loop"):  # an earlier call may have done it
         step, wait = "Do not try to do it in another way. Report this error.", ""
     what = found.root_cause.removeprefix(f"{FAMILIES['unknown'].summary}: ")  # the tool's own words are enough
     return [f"Error ({found.error_code}): {what}", f"{ran.value}{tried}", f"{redact(step)}{wait}"]

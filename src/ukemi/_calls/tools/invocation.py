@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ukemi import _clock
 from ukemi._calls import policies
+from ukemi._calls.admission import admit
 from ukemi._calls.control_flow import is_control_flow
 from ukemi._calls.diagnose import diagnose
 from ukemi._calls.frames import Frame, Setback, bounds_here, running
@@ -22,16 +21,17 @@ from ukemi._calls.tools.attempt import ToolAttempt
 from ukemi._calls.tools.execution import refuse_coroutine
 from ukemi._calls.tools.faults import error_for, fault
 from ukemi._calls.tools.feedback import Ran, ToolResult
+from ukemi._calls.tools.guarding import Watch, fingerprint, watch_over
+from ukemi._calls.tools.shortcut import Begun, FirstAttempt
 from ukemi._calls.tools.spec import Arguments, Tool
 from ukemi._calls.tools.verdict import judge
 from ukemi._calls.work import Failure, Lane, Work
-from ukemi._cascade.loop_guard import LoopGuard
 from ukemi._cascade.partial import Partial
 from ukemi._cascade.steps import Call, Steps
 from ukemi._diagnosis.model import Diagnosis
 from ukemi._diagnosis.redact import redact
 from ukemi._effects.effect import spend
-from ukemi._journal.codec import NotJson, canonical, to_json
+from ukemi._journal.codec import to_json
 from ukemi.errors import EscalateError, NotPerformed, OutcomeUnknown, RetryableError, ToolError
 
 Reader = Callable[[], tuple[Arguments, list[str]]]
@@ -42,11 +42,19 @@ class _AwaitsApproval(BaseException):
     """Carries the question past the loop, since it is no failure of the tool."""
 
 
+class _NotAdmitted(Exception):
+    """Carries a breaker's refusal out of the ledger."""
+
+
 class Invocation(Work[ToolResult]):
-    """`by_model` says that a model chose the call. `memory` is the loop guard's, where no conversation is running."""
+    """`by_model` says that a model chose the call, and `as_text` that the result's text is what counts.
+
+    `memory` is the loop guard's, where no conversation is running.
+    """
 
     layer = "tool"
     ran = Ran.NOT
+    by_position = 0  # of the arguments
 
     def __init__(
         self,
@@ -54,28 +62,28 @@ class Invocation(Work[ToolResult]):
         *,
         awaits: bool,
         by_model: bool = False,
+        as_text: bool = False,
         memory: dict[Any, Any] | None = None,
         largest: int | None = None,
     ) -> None:
         self.tool, self.awaits, self.by_model, self.memory, self.largest = tool, awaits, by_model, memory, largest
-        self.name, self.policy = tool.name, tool.policy
+        self.name, self.policy, self.as_text = tool.name, tool.policy, as_text
         self.lanes = [Lane(each.name, each.breaker) for each in tool.lanes]
+        if tool.is_effect and not tool.breaker.calm:  # the ledger answers first: see `_admit`
+            self.lanes = [Lane(tool.name)]
         self.retries = tool.idempotent or tool.is_effect
         self.given: Arguments = {}
         self._cleared: dict[Tool, Arguments] = {}  # validated and permitted
         self._changes: list[str] = []
         self._bodies = 0
         self._replayed = False
-        self._watched: tuple[LoopGuard, int] | None = None
+        self._watch: Watch | None = None
 
-    def answer(self, read: Reader, sent: object = None) -> Steps[ToolResult]:
+    def answer(self, read: Reader, sent: object = None, *, begun: Begun | None = None) -> Steps[ToolResult]:
         """`read` gives the arguments in what was `sent`. Only control flow, a question or a dispatch's limit raises."""
         parent = running.get()
-        if parent is not None and parent.troubled and (limit := parent.limit_reached(self.layer)) is not None:
-            raise limit
         try:
-            refusal = yield from self._screen(parent, read, sent)
-            result = yield from recovering(self, (Frame(parent, bounds_here()), refusal) if refusal else None)
+            result = yield from (self._begin(parent, read, sent) if begun is None else self._resume(read, *begun))
         except _AwaitsApproval as waiting:
             question: EscalateError = waiting.args[0]
             if parent is not None:
@@ -83,16 +91,23 @@ class Invocation(Work[ToolResult]):
             raise question from None
         if isinstance(result._error, EscalateError) and not isinstance(result._error, OutcomeUnknown):
             raise result._error
-        if self._watched is not None:
-            guard, call = self._watched
-            guard.record(call, None if result.is_error else hash(result.content), _clock.active.now())
+        if self._watch is not None and result.is_error:
+            self._watch.record(None)
+        elif self._watch is not None:
+            self._watch.record(fingerprint(result.content if self.as_text else result.value))
         return result
 
-    def resume(self, read: Reader, frame: Frame, value: Any, error: Exception | None) -> Steps[ToolResult]:
+    def _begin(self, parent: Frame | None, read: Reader, sent: object) -> Steps[ToolResult]:
+        if parent is not None and parent.troubled and (limit := parent.limit_reached(self.layer)) is not None:
+            raise limit
+        refusal = yield from self._screen(parent, read, sent)
+        return (yield from recovering(self, (Frame(parent, bounds_here()), refusal) if refusal else None))
+
+    def _resume(self, read: Reader, frame: FirstAttempt, value: Any, error: Exception | None) -> Steps[ToolResult]:
         """Go on from a first attempt that ran outside the loop, and did not end plainly."""
         tool = self.tool
-        self.given, self._bodies = read()[0], 1
-        frame.began = frame.setbacks[0].at if frame.setbacks else perf_counter()
+        self.given, self._bodies, self._watch = read()[0], 1, frame.watch
+        frame.began = frame.began or (frame.setbacks[0].at if frame.setbacks else perf_counter())
         frame.unsafe = None if tool.idempotent else tool.name
         self.ran = Ran.TO_THE_END if error is None else Ran.HARMLESSLY if tool.idempotent else Ran.PERHAPS
         if error is None:
@@ -101,12 +116,16 @@ class Invocation(Work[ToolResult]):
             try:
                 refuse_coroutine(value, tool.name)
                 result = yield from self._accept(run, tool, value)
-            except (ToolError, TypeError) as rejection:
+            except Exception as rejection:
                 error = rejection
             else:
                 run.record_success()
                 return result
         return (yield from recovering(self, (frame, self._failure(tool, error))))
+
+    def is_cheap_probe(self, cause: Failure) -> bool:
+        """An effect that fails as the last one did is one more question for a person. Another process's may have."""
+        return not self.tool.is_effect or self.tool.idempotent or (cause.error is not None and not cause.unsafe)
 
     def prepare(self, run: Run, frame: Frame) -> None:
         tool = self.tool.lanes[run.target]
@@ -118,18 +137,28 @@ class Invocation(Work[ToolResult]):
         try:
             arguments = yield from self._clear(tool)
             self._report_changes(run)
-            attempt = ToolAttempt(tool, arguments, run, awaits=self.awaits, by_model=self.by_model)
+            attempt = ToolAttempt(
+                tool, arguments, run, awaits=self.awaits, by_model=self.by_model, by_position=self.by_position
+            )
             try:
-                approve = partial(self._approve, tool, arguments) if tool.approve else None
-                value = yield from (attempt.as_effect(approve) if tool.is_effect else attempt.plain())
+                asks = tool.approve or run.lane.breaker is None
+                gate = partial(self._admit, run, arguments) if asks else None
+                value = yield from (attempt.as_effect(gate) if tool.is_effect else attempt.plain())
             finally:
                 self._bodies += attempt.started
                 self.ran = self.ran if attempt.ran is Ran.NOT else attempt.ran
             if (outcome := attempt.outcome) is not None:
                 self._replayed = outcome.replayed
+                if outcome.replayed:  # which says nothing of the service
+                    tool.breaker.release(run.probe)
+                    self.lanes = [Lane(tool.name)]
                 if outcome.source == "person" and outcome.result is None:
                     return self._noted(run, ToolResult(_notes=("A person has confirmed that this was done.",)))
             return (yield from self._accept(run, tool, value))
+        except _NotAdmitted as refused:
+            refusal: Failure = refused.args[0]
+            run.number -= 1
+            return refusal
         except Exception as error:
             if is_control_flow(error):
                 raise
@@ -148,7 +177,7 @@ class Invocation(Work[ToolResult]):
         found = failure.found
         error = failure.error or run.attach(error_for(found))
         hint = error.hint if isinstance(error, RetryableError) else None
-        notes = feedback.of_failure(found, self.ran, attempts=self._bodies, hint=hint)
+        notes = feedback.of_failure(found, self.ran, attempts=self._bodies, hint=hint, is_effect=self.tool.is_effect)
         notes += self.tool.advice_for(found.error_code)
         value = error.value if isinstance(error, ToolError) else None
         shown = "" if value is None else self.tool.shape.as_text(value)
@@ -179,17 +208,10 @@ class Invocation(Work[ToolResult]):
         return None
 
     def _consult_guard(self, parent: Frame | None, sent: object) -> None:
-        memory = None if parent is None else parent.conversation()
-        memory = self.memory if memory is None else memory
-        if memory is None or (parent is not None and parent.in_tool and not self.by_model):
-            return
-        guard = memory.get(LoopGuard) or memory.setdefault(LoopGuard, LoopGuard())
-        with suppress(NotJson):  # such calls cannot be compared
-            call = hash((self.name, canonical(sent)))
-            limit = policies.in_force(bounds_here(), self.policy).loop_limit
-            if why := guard.refusal(call, limit, _clock.active.now(), by_model=self.by_model):
-                raise fault("GUARD.LOOP", f"This call of {self.name} {why}.") from None
-            self._watched = guard, call
+        watch = watch_over(self.name, sent, parent, self.memory, by_model=self.by_model)
+        if watch is not None and (why := watch.refusal(policies.in_force(bounds_here(), self.policy))):
+            raise fault("GUARD.LOOP", f"This call of {self.name} {why}.") from None
+        self._watch = watch
 
     def _clear(self, tool: Tool) -> Steps[Arguments]:
         if (arguments := self._cleared.get(tool)) is None:
@@ -200,7 +222,19 @@ class Invocation(Work[ToolResult]):
             if tool.approve and not tool.is_effect:  # an effect asks only if it is not a replay
                 yield from self._approve(tool, arguments)
             self._cleared[tool] = arguments
+        elif self._bodies and not (tool.is_effect or tool.shape.makes_up_values):
+            arguments, _ = tool.shape.validate(self.given)  # afresh: the body may have emptied a list as it worked
         return arguments
+
+    def _admit(self, run: Run, arguments: Arguments) -> Steps[None]:
+        """Before an effect's intent. No breaker hides that it has happened already, or that it may have."""
+        tool = self.tool
+        if tool.approve:
+            yield from self._approve(tool, arguments)
+        if run.lane.breaker is None:
+            self.lanes = [Lane(tool.name, tool.breaker)]
+            if (refusal := (yield from admit(run))) is not None:
+                raise _NotAdmitted(refusal)
 
     def _permit(self, tool: Tool, arguments: Arguments) -> Steps[None]:
         verdict = yield Call(partial(tool.ask, "permission", arguments))
@@ -223,6 +257,9 @@ class Invocation(Work[ToolResult]):
             raise _AwaitsApproval(question) from None
 
     def _accept(self, run: Run, tool: Tool, value: Any) -> Steps[ToolResult]:
+        if self.as_text and isinstance(value, Iterator):
+            why = f"{tool.name} returned a {type(value).__name__}, which a model cannot read. It has to return a list."
+            raise fault("RESULT.UNEXPECTED_FORMAT", why, cause="bug")
         result, self._changes = yield from judge(tool, value, tool.max_result_size or self.largest)
         self._report_changes(run)
         if isinstance(result.value, Partial):
@@ -253,17 +290,21 @@ class Invocation(Work[ToolResult]):
             self.retries = False
         counts = cause.kind == "transient" and cause.cause in _CAUSES_OF_A_SICK_TOOL and not answered
         counts = counts and not (attempt is not None and attempt.cut_short and cause.cause == "timeout")
-        failure = Failure(error, found, counts=counts, for_others=_as_others_hear(tool, cause) if counts else None)
+        failure = Failure(error, found, counts=counts)
+        if counts:
+            failure.for_others = _as_others_hear(tool, cause, self.ran)
         if self.ran is Ran.AND_IS_RECORDED:
             failure.unsafe = "the effect has happened, and another attempt would only replay it"
+        elif self._bodies and any(isinstance(each, Iterator) for each in tool.shape.data(self.given).values()):
+            failure.unsafe = "an argument is a file or an iterator, which this attempt may have used up"
         return failure
 
 
-def _as_others_hear(tool: Tool, cause: Diagnosis) -> Failure:
+def _as_others_hear(tool: Tool, cause: Diagnosis, ran: Ran) -> Failure:
     """What the tool's breaker tells later callers. It holds nothing of this call, which may be another tenant's."""
     if cause.wait_s:
         error = fault("EXECUTION.RATE_LIMITED", f"{tool.name} has asked its callers to wait.", wait_s=cause.wait_s)
     else:
         why = f"{tool.name} keeps failing ({cause.cause.replace('_', ' ')}), so its circuit breaker is open."
         error = fault("EXECUTION.DEPENDENCY_FAILED", why)
-    return Failure(error, diagnose(error))
+    return Failure(error, diagnose(error), unsafe="it left an outcome unknown" if ran is Ran.UNKNOWN else None)

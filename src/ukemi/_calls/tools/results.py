@@ -22,6 +22,8 @@ ERROR_TEXT = re.compile(
     r"|Traceback \(most recent call last\):\n(?:[ \t][^\n]*+\n)++[^\n]++\s*+\Z)"
 )
 _LONGEST_ERROR = 20_000
+_COUNTABLE = (list, int, type(None))
+_ABOUT_THE_SEARCH = ("ok", "success", "status", "query", "page")
 
 
 def error_in(value: Any) -> str | None:
@@ -30,12 +32,7 @@ def error_in(value: Any) -> str | None:
         if len(value) > _LONGEST_ERROR or not (found := ERROR_TEXT.match(value)):
             return None
         return value.strip() if found.end() == len(value) or error_in(_parsed(value)) else None
-    if isinstance(value, dict):
-        fields = value
-    elif hasattr(value, "__pydantic_fields__") or is_dataclass(type(value)):
-        fields = getattr(value, "__dict__", {})
-    else:
-        return None
+    fields = value if type(value) is dict else _fields_of(value)
     return None if fields.keys().isdisjoint(TELLING_KEYS) or not _reports_failure(fields) else as_text(value)
 
 
@@ -43,9 +40,10 @@ def is_empty(value: Any) -> bool:
     if isinstance(value, str):
         return len(value) < 100 and value.strip() in ("", "[]", "{}")
     if isinstance(value, Mapping) and value:  # such as {"results": [], "total": 0}
-        rest = [item for name, item in value.items() if name not in ("ok", "success", "status", "query", "page")]
-        lists = [item for name, item in value.items() if isinstance(item, list) and name not in ("errors", "warnings")]
-        return bool(lists) and all(isinstance(item, list | int | None) and not item for item in rest)
+        for name, item in value.items():
+            if name not in _ABOUT_THE_SEARCH and (not isinstance(item, _COUNTABLE) or item):
+                return False
+        return any(isinstance(item, list) and name not in ("errors", "warnings") for name, item in value.items())
     return value is None or (isinstance(value, Mapping | list | tuple | set | frozenset) and not value)
 
 
@@ -55,10 +53,24 @@ def as_text(value: Any) -> str:
     try:
         return _write(value)
     except (TypeError, ValueError, RecursionError):  # keys that are not text, or a value that holds itself
-        return _write(to_json(value, lenient=True))
+        try:
+            return _write(to_json(value, lenient=True))
+        except (ValueError, RecursionError):  # a number with more digits than Python writes
+            return f"<{type(value).__name__}>"
 
 
 _write = json.JSONEncoder(ensure_ascii=False, default=lambda value: to_json(value, lenient=True)).encode
+
+
+def _fields_of(value: Any) -> Mapping[Any, Any]:
+    if hasattr(type(value), "__pydantic_fields_set__"):
+        fields: dict[str, Any] = value.__dict__
+        return fields | extra if (extra := value.__pydantic_extra__) else fields
+    if is_dataclass(kind := type(value)):
+        return {name: getattr(value, name, None) for name in kind.__dataclass_fields__}
+    if isinstance(value, tuple):
+        return dict(zip(getattr(value, "_fields", ()), value, strict=False))
+    return value if isinstance(value, Mapping) else {}
 
 
 def _reports_failure(fields: Mapping[Any, Any]) -> bool:

@@ -15,6 +15,7 @@ from ukemi._wire import json_text, schema
 from ukemi._wire.coercion import coerce
 
 LARGEST_ARGUMENTS = 10_000_000  # characters of JSON text
+_TEXT = (str, bytes)
 
 
 class Shape:
@@ -22,6 +23,7 @@ class Shape:
 
     context: Collection[str] = ()  # arguments that the program supplies: never validated, recorded or shown
     returns: Any = Any
+    makes_up_values = False  # validating twice can give two results, as with a default that is a new id
 
     def __init__(self, schema: Mapping[str, Any] | None = None, *, description: str = "") -> None:
         self.schema = schema or {}
@@ -30,18 +32,18 @@ class Shape:
     def parse(self, sent: object) -> tuple[Arguments, list[str]]:
         """The arguments in what a model sent: JSON text, or a mapping."""
         changes = []
-        if sent is None or (isinstance(sent, str | bytes) and not sent.strip()):
+        if sent is None or (isinstance(sent, _TEXT) and not sent.strip()):
             if sent is not None and self.schema.get("properties") and not self.schema.get("required"):
                 raise fault("INVOCATION.INVALID_ARGS", "The arguments are blank. To use the defaults, send {}.")
             return {}, []
         for _ in range(2):  # some servers encode the text twice
-            if isinstance(sent, str | bytes):
+            if isinstance(sent, _TEXT):
                 found = _extract(sent.decode(errors="surrogateescape") if isinstance(sent, bytes) else sent)
                 sent = found.value
                 changes += ["took the arguments out of the text around them"] * found.changed
         if not isinstance(sent, Mapping) or not all(isinstance(name, str) for name in sent):
             raise fault("INVOCATION.INVALID_ARGS", "The arguments have to be one JSON object of names and values.")
-        if reserved := [name for name in sent if name in self.context]:
+        if self.context and (reserved := [name for name in sent if name in self.context]):
             raise fault("INVOCATION.INVALID_ARGS", f"{reserved[0]}: there is no such argument.")
         return dict(sent), changes
 
@@ -57,11 +59,14 @@ class Shape:
             raise bad_arguments([(_code_of(each), each) for each in faults])
         return given | mended, changes
 
-    def call(self, function: Function, arguments: Arguments) -> Any:
+    def call(self, function: Function, arguments: Arguments, by_position: int = 0) -> Any:
+        """As many go by position as the caller gave in that way, since a decorator in between can tell."""
         return function(**arguments)
 
     def data(self, arguments: Arguments) -> Arguments:
         """The arguments that say what is to be done."""
+        if not self.context:
+            return arguments
         return {name: value for name, value in arguments.items() if name not in self.context}
 
     def error_in(self, value: Any) -> str | None:

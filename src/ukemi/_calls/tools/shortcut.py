@@ -2,32 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
 from types import CoroutineType
 from typing import Any, NoReturn
 
 from pydantic_core import ArgsKwargs
 
+from ukemi._calls.frames import OUTERMOST, Frame
+from ukemi._calls.policies import in_force
+from ukemi._calls.tools.guarding import Watch, fingerprint, watch_over
 from ukemi._calls.tools.results import ERROR_TEXT, TELLING_KEYS, error_in
 from ukemi._calls.tools.signature import Signature
-from ukemi._calls.tools.spec import Tool
+from ukemi._calls.tools.spec import Arguments, Tool
 from ukemi._cascade.partial import Partial
 
 _NEVER_ERRORS = frozenset({int, float, bool, list, tuple, bytes, type(None)})
 
 
+class FirstAttempt(Frame):
+    """Made without running any Python. As it stands, it is the frame of a call with nothing around it."""
+
+    in_tool, parent, bounds, began = True, None, OUTERMOST, 0.0
+    watch: Watch | None = None
+    __init__ = object.__init__
+
+
+Begun = tuple[FirstAttempt, Any, Exception | None]  # it did not end plainly: its value, or its error
+
+
 class Shortcut:
-    __slots__ = ("always_plain", "breaker", "is_plain", "pack", "validate")
+    __slots__ = ("alone", "always_plain", "breaker", "is_plain", "pack", "tool", "validate")
 
     def __init__(self, tool: Tool) -> None:
         shape = tool.shape
         assert isinstance(shape, Signature)
-        self.breaker, self.pack = tool.breaker, ArgsKwargs
-        self.validate: Callable[..., Any] = shape.check_arguments
-        if not shape.takes_keywords:
-            self.validate = _decline
+        self.tool, self.breaker, self.pack, self.alone = tool, tool.breaker, ArgsKwargs, FirstAttempt
+        # After a failure the loop validates again, and a repeat has to get the same values.
+        is_usable = shape.takes_keywords and not (tool.idempotent and shape.makes_up_values)
+        self.validate: Callable[..., Any] = _decline
+        if is_usable:
+            self.validate = shape.check_arguments
         self.always_plain = shape.returns if any(shape.returns is kind for kind in _NEVER_ERRORS) else None
         self.is_plain = _plainness(shape.returns, shape.fits_as_it_is)
+
+    def enter(
+        self, parent: Frame | None, given: Arguments, memory: dict[Any, Any] | None = None, *, by_model: bool = False
+    ) -> FirstAttempt | None:
+        """The frame for a valid call's body. None if the loop has something to enforce or to refuse."""
+        tool, bounds = self.tool, OUTERMOST if parent is None else parent.bounds
+        policy, left = in_force(bounds, tool.policy), bounds.time_left()
+        if policy.deadline or policy.tokens or (left is not None and (tool.is_async or left <= 0)):
+            return None
+        if not self.breaker.calm or (parent is not None and parent.limit_reached("tool")):
+            return None
+        watch = watch_over(tool.name, tool.shape.data(given), parent, memory, by_model=by_model)
+        if watch is not None and watch.refusal(policy):
+            return None
+        frame: FirstAttempt = FirstAttempt()
+        frame.parent, frame.bounds, frame.watch, frame.began = parent, bounds, watch, perf_counter()
+        frame.contains_effects = tool.idempotent
+        try:
+            if not tool.idempotent:
+                frame.mark_unsafe(tool.name)
+        except Exception:  # a task could not write that down
+            return None
+        if bounds.task is not None:
+            bounds.task.progress()
+        return frame
+
+    def enter_called(self, parent: Frame, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FirstAttempt | None:
+        if parent.tool_results is not None:  # a framework is listening for the whole `ToolResult`
+            return None
+        return self.enter(parent, self.tool.shape.name_arguments(args, kwargs))
+
+    def leave(self, frame: FirstAttempt, result: Any) -> None:
+        """After a plain end. `result` is what the caller gets: a value, or the text for a model."""
+        self.breaker.successes += 1
+        frame.bounds.count_healthy()
+        if frame.parent is not None:
+            frame.parent.mark_success("tool")
+        if frame.bounds.task is not None:
+            frame.bounds.task.progress()
+        if frame.watch is not None:
+            frame.watch.record(fingerprint(result))
 
 
 def _plainness(returns: Any, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -48,4 +106,4 @@ def _plainness(returns: Any, fits: Callable[[Any], bool]) -> Callable[[Any], boo
 
 
 def _decline(arguments: object, strict: bool) -> NoReturn:
-    raise ValueError("these arguments have to be named first")
+    raise ValueError("these arguments are for the loop to validate")

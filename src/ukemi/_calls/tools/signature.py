@@ -22,11 +22,14 @@ from ukemi._calls.tools import hints
 from ukemi._calls.tools.faults import fault
 from ukemi._calls.tools.shape import Shape, bad_arguments, nearest, quoted
 from ukemi._calls.tools.spec import Arguments
+from ukemi._diagnosis.redact import redact
 from ukemi._wire import json_text
 from ukemi._wire.coercion import coerce
 from ukemi._wire.schema import path_of
 
 _BUILDS = re.compile(r"'type': '(?:model|dataclass|function|default)")
+_MAKES_UP = re.compile(r"'default_factory': (?!<class '(?:list|dict|set)'>)")
+_SAMPLE = "s3cr3tV4lu3x9Kq2"
 _WRONG_TYPE = ("_type", "_parsing", "_from_float", "is_instance_of", "none_required")
 
 
@@ -44,9 +47,12 @@ class Signature(Shape):
         self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
         self.takes_keywords = not any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in parameters)
+        is_method = bool(self._positional) and self._positional[0] in self.context
+        self._least_by_position = int(is_method) if self.takes_keywords else len(self._positional)
         self._parameters = [_by_name(each, unchecked=each.name in self.context) for each in parameters]
-        self._arguments = _arguments_validator(self._parameters)
-        self.check_arguments = self._arguments.validate_python
+        core = _stand_in(self._parameters).core_schema
+        self.check_arguments = _arguments_validator(core).validate_python
+        self.makes_up_values = bool(_MAKES_UP.search(repr(core)))
         self._result = None if self.returns in (Any, type(None)) else hints.adapter(self.returns)
         self.fits_as_it_is = _fits_as_it_is(self._result)
         if self._result is None and self.returns is not type(None):
@@ -80,9 +86,11 @@ class Signature(Shape):
             raise bad_arguments([("TYPE_MISMATCH", loss) for loss in losses])
         return arguments, changes
 
-    def call(self, function: Function, arguments: Arguments) -> Any:
+    def call(self, function: Function, arguments: Arguments, by_position: int = 0) -> Any:
+        if not (count := max(by_position, self._least_by_position)) and self._rest is None:
+            return function(**arguments)
         keywords = dict(arguments)
-        args = [keywords.pop(name) for name in self._positional]
+        args = [keywords.pop(name) for name in self._positional[:count]]
         return function(*args, *(keywords.pop(self._rest) if self._rest else ()), **keywords)
 
     def parse_result(self, value: Any) -> tuple[Any, list[str]]:
@@ -140,7 +148,9 @@ def _fits_as_it_is(adapter: TypeAdapter[Any] | None) -> Callable[[Any], bool]:
     """Even strict validation makes a model of a mapping, so where it could build anything, the outcome is compared."""
     if adapter is None:
         return lambda _: True
-    if not _BUILDS.search(repr(adapter.core_schema)):
+    if not _BUILDS.search(described := repr(adapter.core_schema)):
+        if "'config'" not in described and "'strict': False" not in described:  # nothing inside overrules this
+            return SchemaValidator(adapter.core_schema, {"strict": True}).isinstance_python
         return partial(adapter.validator.isinstance_python, strict=True)
 
     def fits(value: Any) -> bool:
@@ -155,8 +165,20 @@ def _fits_as_it_is(adapter: TypeAdapter[Any] | None) -> Callable[[Any], bool]:
 
 def _words(error: ErrorDetails) -> str:
     expected = error["msg"].replace("Input should be", "expected").partition(", unable to")[0]
-    words = "missing" if error["type"] == "missing" else f"{expected}, not {quoted(error['input'])}"
+    if error["type"] == "missing":
+        words = "missing"
+    elif _is_quotable(error):
+        words = f"{expected}, not {quoted(error['input'])}"
+    else:
+        words = expected
     return f"{path_of(error['loc']):.200}: {words}".removeprefix(": ")
+
+
+def _is_quotable(error: ErrorDetails) -> bool:
+    """Apart from its name, a password looks like any word. A length or a whole record is told well enough without."""
+    is_named_as_a_secret = any(redact(pair := f'{{"{name}": "{_SAMPLE}"}}') != pair for name in error["loc"])
+    is_whole_record = error["type"] == "value_error" and isinstance(error["input"], dict)
+    return not (is_named_as_a_secret or is_whole_record or error["type"].endswith(("too_short", "too_long")))
 
 
 def _losses(given: Any, made: Any, path: tuple[str | int, ...]) -> Iterator[str]:
@@ -196,9 +218,8 @@ def _stand_in(parameters: Sequence[Parameter]) -> TypeAdapter[Any]:
     return TypeAdapter(stand_in, config=hints.CONFIG)  # type: ignore[arg-type]
 
 
-def _arguments_validator(parameters: Sequence[Parameter]) -> SchemaValidator:
+def _arguments_validator(core: Any) -> SchemaValidator:
     """Validates a call without making it, so that a bad argument cannot be taken for an error in the body."""
-    core: Any = _stand_in(parameters).core_schema
     if core["type"] == "definitions":
         return SchemaValidator(core | {"schema": core["schema"]["arguments_schema"]})
     return SchemaValidator(core["arguments_schema"])

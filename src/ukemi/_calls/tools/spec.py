@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ukemi._calls.tools.effects import ResultCodec
     from ukemi._calls.tools.execution import Slots
     from ukemi._calls.tools.shape import Shape
+    from ukemi._calls.tools.shortcut import Shortcut
     from ukemi._cascade.breaker import Breaker
     from ukemi._cascade.policy import Policy
 
@@ -56,6 +57,7 @@ class Tool:
     home: str = ""  # tells its breaker from that of another tool with the same name
 
     def __post_init__(self) -> None:
+        self.is_name_pinned = bool(self.name)
         self.name = self.name or name_of(self.function).rpartition(".")[2]
         self.home = self.home or f"{getattr(self.function, '__module__', '')}.{name_of(self.function)}"
         self.is_async = is_async(self.function)
@@ -72,7 +74,7 @@ class Tool:
         self._refuse_bad_values()
         self._refuse_bad_effect()
         has_limits = self.timeout or self.max_concurrency or self.max_result_size or self.isolate
-        self.is_plain = not (has_limits or hooks or self.is_effect or self.approve or self.check)
+        self._is_plain = not (has_limits or hooks or self.is_effect or self.approve or self.check or self.described)
         self._takes = {name: self._names_taken(name, hook) for name, hook in hooks.items()}
         self.lanes = (self, *(self._as_fallback(function) for function in self.fallbacks))
 
@@ -82,6 +84,14 @@ class Tool:
         from ukemi._calls.tools.signature import Signature
 
         return self.described or Signature(self.function)
+
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        if not self._is_plain:
+            return None
+        from ukemi._calls.tools.shortcut import Shortcut
+
+        return Shortcut(self)
 
     @cached_property
     def breaker(self) -> Breaker:
