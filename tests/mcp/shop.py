@@ -79,8 +79,8 @@ async def refund(ticket: str, cents: int, ctx: Context) -> str | types.InputRequ
         os.kill(os.getpid(), signal.SIGKILL)
     if ticket == "broken":
         raise ToolError("503 Service Unavailable")
-    if ticket == "slow":
-        await anyio.to_thread.run_sync(wait_for, "go on")
+    if ticket in ("slow", "late"):
+        await anyio.to_thread.run_sync(wait_for, "go on" if ticket == "slow" else "answer now")
     return f"paid {cents} under {ctx.request_context.meta['ukemi/idempotencyKey']}"
 
 

@@ -5,12 +5,15 @@ import os
 import signal
 
 import mcp_types as types
+import psutil
 import pytest
 from mcp import Client
 from mcp.shared.exceptions import MCPError
 
 from tests.mcp.asking import code, text, until
 from tests.support import free_port
+from ukemi._effects.operations import list_effects, settle_effect
+from ukemi._journal.database import open_journal
 
 pytestmark = pytest.mark.anyio
 ERAS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
@@ -197,3 +200,50 @@ async def test_settings_overrule_annotations(rig):
         assert code(await client.call_tool("write", {"text": "hang"})) == "TOOL.EXECUTION.TIMEOUT"
         await until(lambda: rig.runs("cancelled hang") == 3)
     assert rig.runs("lookup flaky") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ERAS)
+async def test_an_effect_is_settled_by_its_late_answer_or_by_a_person(rig, mode):
+    rig.configure('journal = "journal.db"\n[mcp.tools.refund]\nonce_per = "ticket"\ntimeout = 2\n')
+    journal, late, broken = (
+        open_journal(rig.folder / "journal.db"),
+        *({"ticket": t, "cents": 1} for t in ("late", "broken")),
+    )
+    async with rig.client("--", *rig.shop, mode=mode) as client:
+        assert code(await client.call_tool("refund", late)) == "TOOL.EFFECT.OUTCOME_UNKNOWN"
+        assert list_effects(journal)[0].may_still_run
+        await client.call_tool("write", {"text": "answer now"})
+        await until(lambda: list_effects(journal, state="done"))
+        again = await client.call_tool("refund", late)
+        assert again.meta["ukemi/replayed"] and text(again).startswith("paid 1")
+
+        assert code(await client.call_tool("refund", broken)) == "TOOL.EFFECT.OUTCOME_UNKNOWN"
+        settle_effect(journal, list_effects(journal)[0].id, happened=True, by="ada", result={"result": "paid by hand"})
+        settled = await client.call_tool("refund", broken)
+        assert settled.structured_content == {"result": "paid by hand"} and "paid by hand" in text(settled)
+    assert (rig.runs("refund late 1"), rig.runs("refund broken 1")) == (1, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ERAS)
+async def test_a_hung_server_is_replaced_but_not_one_that_is_slow_or_still_waited_for(rig, mode):
+    rig.configure("[mcp]\nrestart_after = 3\n[mcp.tools.write]\ntimeout = 1\n")
+    async with rig.client("--", *rig.shop, mode=mode) as client:
+        first = int(text(await client.call_tool("pid")))
+        assert code(await client.call_tool("write", {"text": "hang"})) == "TOOL.EXECUTION.TIMEOUT"
+        await asyncio.sleep(4)
+        assert int(text(await client.call_tool("pid"))) == first
+
+        os.kill(first, signal.SIGSTOP)
+        patient = asyncio.create_task(client.call_tool("pid"))
+        assert code(await client.call_tool("write", {"text": "a"})) == "TOOL.EXECUTION.TIMEOUT"
+        await asyncio.sleep(4)
+        os.kill(first, signal.SIGCONT)
+        assert int(text(await patient)) == first
+
+        os.kill(first, signal.SIGSTOP)
+        assert code(await client.call_tool("write", {"text": "b"})) == "TOOL.EXECUTION.TIMEOUT"
+        await until(lambda: not psutil.pid_exists(first))
+        assert int(text(await client.call_tool("pid"))) != first
+    assert rig.runs("write b") == 0

@@ -39,6 +39,12 @@ def meta_of(message: Message) -> dict[str, Any]:
     return table(params_of(message).get("_meta"))
 
 
+def envelope_of(request: Message) -> dict[str, Any]:
+    """The params with which a request of ukemi's own speaks for the client that made `request`."""
+    meta = {name: value for name, value in meta_of(request).items() if name != "progressToken"}
+    return {"_meta": meta} if meta else {}
+
+
 def stateless_version(message: Message) -> str | None:
     """The protocol version, if this is a request of the era in which each request states it."""
     version = meta_of(message).get(PROTOCOL_VERSION_META_KEY)

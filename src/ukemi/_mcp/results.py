@@ -55,8 +55,9 @@ def for_client(result: ToolResult, *, stateless: bool) -> dict[str, Any]:
     found = result.diagnosis
     too_large = found is not None and found.error_code == "TOOL.EXECUTION.RESOURCE_EXHAUSTED"
     own: dict[str, Any] = {} if too_large else dict(table(result.value))
-    if result.value is not None and not too_large and not result.is_error and not own:  # what a person recorded
-        own["content"] = [{"type": "text", "text": results.as_text(result.value)}]
+    if result.replayed and result.value is not None and not too_large and "content" not in own:  # a person's record
+        structured = {"structuredContent": own} if own else {}
+        own = {"content": [{"type": "text", "text": results.as_text(result.value)}]} | structured
     if result._notes:
         own["content"] = [*_blocks(own), {"type": "text", "text": "\n".join(result._notes) if own else result.content}]
         marks = {"ukemi/errorCode": found and found.error_code, "ukemi/replayed": result.replayed}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from ukemi import _clock
 from ukemi._calls.drivers import adrive
 from ukemi._calls.scope import current
 from ukemi._calls.tools import doors
+from ukemi._calls.tools.effects import run_on
 from ukemi._calls.tools.faults import fault
 from ukemi._calls.tools.shape import nearest
 from ukemi._calls.tools.spec import Tool
@@ -25,6 +26,7 @@ from ukemi._mcp.link import HttpFailure, Lost, NotSent
 from ukemi._mcp.messages import Message, table
 from ukemi._mcp.results import REQUEST, McpShape, for_client
 from ukemi._mcp.upstream import Upstream
+from ukemi._mcp.watchdog import Watchdog
 from ukemi._settings.mcp import Mcp, McpTool
 from ukemi.errors import NotPerformed
 
@@ -57,6 +59,7 @@ class Tools:
         self._tools: dict[str, tuple[Mapping[str, Any], Tool]] | None = None  # None: the server has never listed them
         self._fresh_until = 0.0
         self._lock = asyncio.Lock()
+        self._watchdog = Watchdog(upstream, settings.restart_after)
 
     def expire(self) -> None:
         self._fresh_until = 0.0
@@ -94,8 +97,7 @@ class Tools:
         return self._tools[name][1] if name in self._tools else None
 
     async def _list(self, request: Message) -> list[Any]:
-        envelope = {name: value for name, value in messages.meta_of(request).items() if name != "progressToken"}
-        params: dict[str, Any] = {"_meta": envelope} if envelope else {}
+        params = messages.envelope_of(request)
         definitions: list[Any] = []
         for _ in range(_MOST_PAGES):
             reply = await self._upstream.request({"id": messages.new_id(), "method": "tools/list", "params": params})
@@ -127,18 +129,21 @@ class Tools:
         hinted = trusted and (hints.get("readOnlyHint") is True or hints.get("idempotentHint") is True)
         idempotent = hinted if own.idempotent is None else own.idempotent
         shape = McpShape(definition, errors_in_result=own.errors_in_result)
+        timeout = own.timeout or self._settings.timeout
+        call = partial(self._call, shape, idempotent, timeout)
         return Tool(
-            partial(self._call, shape, idempotent),
+            _never_cancelled(call) if own.once_per and timeout else call,
             name=name,
             home=f"mcp {self._upstream.server.name}",
             described=shape,
             idempotent=idempotent,
-            timeout=own.timeout or self._settings.timeout,
+            timeout=timeout,
             **own.model_dump(include={"once_per", "keep", "max_concurrency", "max_result_size", "advice"}),
         )
 
-    async def _call(self, shape: McpShape, idempotent: bool, /, **arguments: Any) -> Any:
-        request = arguments.pop(REQUEST) | {"id": messages.new_id()}
+    async def _call(self, shape: McpShape, idempotent: bool, timeout: float | None, /, **arguments: Any) -> Any:
+        asked = arguments.pop(REQUEST)
+        request = asked | {"id": messages.new_id()}
         if arguments or "arguments" in request["params"]:
             request = messages.with_params(request, arguments=arguments)
         if key := current().idempotency_key:
@@ -146,7 +151,8 @@ class Tools:
         mirrors = messages.stateless_version(request) and not find_invalid_x_mcp_header(shape.schema)
         headers = mcp_param_headers(x_mcp_header_map(shape.schema), arguments) if mirrors else None
         try:
-            reply = await self._upstream.request(request, headers)
+            with self._watchdog.over(asked, timeout):
+                reply = await self._upstream.request(request, headers)
         except Lost as error:
             self.expire()
             if idempotent or self._upstream.server.url:
@@ -161,3 +167,16 @@ class Tools:
         if result.get("isError") is True:  # the tool raised, so an effect's outcome is unknown
             raise error_in_result(shape.as_text(result), result)
         return result
+
+
+def _never_cancelled(call: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
+    """A server may go on after it is told to cancel, and would then keep the result to itself.
+
+    So an effect waits for it as a sync tool does: it outlives its timeout, and the ledger records how it ends.
+    """
+    loop = asyncio.get_running_loop()
+
+    async def run(arguments: dict[str, Any]) -> Any:
+        return await run_on(call(**arguments))
+
+    return lambda **arguments: asyncio.run_coroutine_threadsafe(run(arguments), loop).result()

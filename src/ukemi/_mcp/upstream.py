@@ -41,7 +41,7 @@ class Upstream:
 
     async def close(self) -> None:
         self._closed = True
-        self._retire()
+        self.retire()
         await asyncio.gather(*self._ending)
 
     async def _connect(self) -> Link:
@@ -52,14 +52,14 @@ class Upstream:
                 return self.link
             if self.link is not None:
                 _log.warning("ukemi: the MCP server was lost, and is being started or connected again")
-            self._retire()
+            self.retire()
             link = self.link = Link(self.server, self._hear)
             try:
                 async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
                     await link.opened()
                     await self._restore(link)
             except BaseException as error:
-                self._retire()
+                self.retire()
                 if isinstance(error, OSError | HttpFailure | NotSent):
                     raise NotSent("The connection to the MCP server failed.") from error
                 raise
@@ -85,7 +85,8 @@ class Upstream:
         elif method == "resources/unsubscribe":
             self._agreed.pop(("resources/subscribe", uri), None)
 
-    def _retire(self) -> None:
+    def retire(self) -> None:
+        """End the connection, and with it the requests that wait. The next one makes a new one."""
         link, self.link = self.link, None
         if link is not None:
             self._ending.add(task := asyncio.create_task(link.close()))

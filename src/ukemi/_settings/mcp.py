@@ -33,5 +33,6 @@ class McpTool(Section):
 
 class Mcp(Section):
     timeout: Seconds | None = None  # for tools that set none
+    restart_after: Seconds = 60  # without an answer to a ping, once a call has been given up
     trust_annotations: StrictBool = True
     tools: dict[str, McpTool] = Field(default_factory=dict)
