@@ -9,7 +9,7 @@ COLOURS = {
     "paid twice": "#c9741a",
     "false success": "#b3261e",
 }
-_WIDTH, _LEFT, _BARS, _ROW, _GAP, _TOP = 800, 250, 526, 26, 16, 104
+_WIDTH, _LEFT, _BARS, _ROW, _GAP, _TOP = 860, 276, 560, 26, 16, 104
 
 
 def chart(rows, tickets, finishable):
@@ -19,7 +19,7 @@ def chart(rows, tickets, finishable):
         _text(24, 53, f"The model is scripted. {finishable} tickets can be finished without a person.", 'fill="#555"'),
     ]
     for number, (ending, colour) in enumerate(COLOURS.items()):
-        x = _LEFT + number * 106
+        x = _LEFT + number * 114
         parts += [f'<rect x="{x}" y="73" width="12" height="12" fill="{colour}"/>', _text(x + 17, 84, ending)]
     y, agent = _TOP - _GAP, None
     for row in rows:

@@ -10,7 +10,7 @@ def framework(request):
     return request.param
 
 
-@pytest.fixture(params=MODES)
+@pytest.fixture(params=[pytest.param(mode, marks=[pytest.mark.slow] * (mode != "sync")) for mode in MODES])
 def mode(request):
     return request.param
 

@@ -7,6 +7,8 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.exceptions import ModelRefusalError
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -188,3 +190,13 @@ def test_what_cannot_resume_is_refused():
         Recovery.resumable(graph_of(str, checkpointer=None))
     with pytest.raises(TypeError, match="compiled graph"):
         Recovery.resumable(StateGraph(State))
+
+
+@pytest.mark.parametrize("format", LangChain.formats)
+def test_an_agent_that_wants_structured_output_does_not_ask_again_after_a_refusal(provider, format):
+    provider.fail("refusal", always=True)
+    model = LangChain().model(format, provider)
+    agent = create_agent(model, response_format=ToolStrategy(Amount), middleware=[Recovery()])
+    with pytest.raises(ModelRefusalError):
+        agent.invoke({"messages": ["Go."]}, {"recursion_limit": 5})
+    assert len(provider.requests) == 1

@@ -142,7 +142,8 @@ def _check(function: Callable[..., Any], arguments: Arguments) -> None:
 
 @lru_cache(maxsize=1024)
 def _arguments_of(function: Callable[..., Any]) -> type[BaseModel]:
-    return function_schema(function, "tool", use_docstring_info=False, strict_json_schema=False).params_pydantic_model
+    schema = function_schema(function, name_override="tool", use_docstring_info=False, strict_json_schema=False)
+    return schema.params_pydantic_model
 
 
 class _Request(Request):

@@ -90,7 +90,7 @@ class _Run:
             return None
         thread = settings.get("thread_id")
         mark = Bookmark.here("langgraph", graph.name, input if thread is None else str(thread))
-        return mark and cls(graph, mark, input, config, thread, awaits=awaits)
+        return None if mark is None else cls(graph, mark, input, config, thread, awaits=awaits)
 
     def begin(self) -> Steps[StateSnapshot | None]:
         """Settle `input` and `config`. A run that an earlier attempt has finished returns its last state instead."""

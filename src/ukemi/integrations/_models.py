@@ -20,7 +20,7 @@ from ukemi._calls.frames import Frame, Setback, bounds_here, running
 from ukemi._calls.loop import recovering
 from ukemi._calls.model.target import Target
 from ukemi._calls.run import Run
-from ukemi._calls.work import Failure, Lane, Work
+from ukemi._calls.work import MAY_HAVE_ACTED, Failure, Lane, Work
 from ukemi._cascade.policy import Policy
 from ukemi._cascade.steps import Call, Steps
 from ukemi._diagnosis.catalogue import known_cause
@@ -207,7 +207,7 @@ class _Chain(Work[Any]):
         if self.request.delivered:
             return "part of the answer has already reached the caller"
         if self.request.acts and (cause is None or cause in _IN_DOUBT):
-            return "the provider may have acted on this request, so it is not sent again"
+            return MAY_HAVE_ACTED
         return None
 
 

@@ -28,7 +28,7 @@ with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
     from langchain.chat_models import init_chat_model
     from langchain_core.callbacks import BaseCallbackHandler
-    from langchain_core.exceptions import ModelError, OutputParserException
+    from langchain_core.exceptions import ModelError, ModelRefusalError, OutputParserException
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.runnables import Runnable
@@ -88,6 +88,8 @@ class Recovery(AgentMiddleware[Any, Any, Any]):
 
     def _ask(self, request: _Request) -> Steps[ModelResponse[Any]]:
         asked = request.asked
+        if asked.messages and _is_refusal(asked.messages[-1]):  # an agent that wants structured output asks again
+            raise ModelRefusalError("The model or its safety filter refused the request.")
         steps = self._models.ask(request, [asked.model])
         try:
             response: ModelResponse[Any] = yield from self._models.unless_repeated(
@@ -166,7 +168,7 @@ class _Request(Request, BaseCallbackHandler):
 
     def read(self, answer: ModelResponse[Any]) -> tuple[int, bool]:
         usage = [getattr(message, "usage_metadata", None) or {} for message in answer.result]
-        return sum(each.get("total_tokens", 0) for each in usage), _stop_of(_details_of(answer)) in _REFUSED
+        return sum(each.get("total_tokens", 0) for each in usage), any(map(_is_refusal, answer.result))
 
     def takes_a_client(self, model: Any) -> bool:
         if "langchain_anthropic" in (kind.__module__.partition(".")[0] for kind in type(model).__mro__):
@@ -190,6 +192,14 @@ def _model(given: Any) -> Any:
 
 def _is_error(value: Any) -> bool:
     return isinstance(value, ToolMessage) and value.status == "error"
+
+
+def _is_refusal(message: object) -> bool:
+    return isinstance(message, AIMessage) and bool(
+        _stop_of(message.response_metadata) in _REFUSED
+        or message.additional_kwargs.get("refusal")
+        or any(isinstance(part, dict) and part.get("type") == "refusal" for part in message.content)
+    )
 
 
 def _details_of(response: ModelResponse[Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from ukemi.integrations._tools import Tools, Use
 with needs("pydantic-ai-slim"):
     from pydantic_ai import AgentRunResult, RunContext, UserPromptNode
     from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.exceptions import ToolFailed, ToolRetriesExceeded, UnexpectedModelBehavior
+    from pydantic_ai.exceptions import ContentFilterError, ToolFailed, ToolRetriesExceeded, UnexpectedModelBehavior
     from pydantic_ai.messages import (
         ModelMessage,
         ModelMessagesTypeAdapter,
@@ -72,15 +72,24 @@ class Recovery(AbstractCapability[Any]):
         return _Recovering(model, self)
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        """An answer that is still invalid has had its retries, so Pydantic AI does not begin its own."""
+        """Pydantic AI would ask again after a refusal, and after an invalid answer that has had its retries."""
+        if len(ctx.messages) < 2 or not any(map(_asks_again, ctx.messages[-1].parts)):
+            return request_context
         setback = self._setback
-        if setback and "reask" in setback.spent and any(map(_asks_again, ctx.messages[-1].parts)):
+        error: Exception
+        if getattr(ctx.messages[-2], "finish_reason", None) == "content_filter" or (
+            setback and setback.diagnosis.cause == "policy"
+        ):
+            error = ContentFilterError("The model or its safety filter refused the request.")
+        elif setback and "reask" in setback.spent:
             error = UnexpectedModelBehavior(
                 f"Exceeded the retries for output validation. {setback.diagnosis.root_cause}"
             )
+        else:
+            return request_context
+        if setback is not None:
             attach(error, setback)
-            raise error
-        return request_context
+        raise error
 
     async def wrap_tool_execute(
         self,
