@@ -28,6 +28,10 @@ def test_an_argument_a_file_and_standard_input_give_one_answer(tmp_path):
     assert (given[0], found["error_code"], found["wait_s"]) == (0, "MODEL.PROVIDER.RATE_LIMITED", 90)
 
 
+def test_an_error_may_begin_with_a_dash():
+    assert json.loads(run("diagnose", "--- FAIL: TestSum (0.00s)", "--json")[1])["cause"] == "test_failed"
+
+
 def test_an_error_cannot_drive_the_terminal():
     _, printed, _ = run("diagnose", "timed out \x1b]0;title \x07\x9b2J\x1bc")
     assert "TOOL.EXECUTION.TIMEOUT" in printed
@@ -39,6 +43,7 @@ def test_an_error_cannot_drive_the_terminal():
     [
         ([], "nothing to diagnose"),
         (["gone.log"], "gone.log: no such file"),
+        (["--jsno"], "no such option: --jsno"),
         (["--jsonl", "gone"], "gone: cannot be read"),
         (["--layer", "modle", "x"], "expected one of model"),
     ],

@@ -88,10 +88,46 @@ def test_the_phrase_language(phrase, text, holds):
         (None, "Connection closed. Make sure that you do not lack the permission to read it.", "connection"),
         (429, "Rate limit reached. Add credits to raise your daily limit.", "rate_limited"),
         (429, "The server is limiting requests (not your usage limit).", "rate_limited"),
+        (429, "Rate limit hit. You can raise your daily limit in the console.", "rate_limited"),
+        (500, "An internal error occurred. The input might be too long.", "server_error"),
+        (None, "It failed. The input might be too long.", "context_overflow"),
+        # The words of a status or an envelope yield to what is said inside.
+        (402, "Payment Required: rate limit exceeded", "rate_limited"),
+        (402, "Payment Required", "quota"),
+        (400, '{"type": "invalid_request_error", "message": "Internal server error"}', "server_error"),
+        (400, "Provider returned error", "bad_parameter"),
+        (401, "The authentication service is unavailable.", "overloaded"),
+        (503, "The model is not loaded.", "overloaded"),
+        (503, "The model was retired.", "model_unavailable"),
+        # Long in time is not long in size.
+        (None, "The request took too long.", "timeout"),
+        (None, "The request exceeded the maximum wait.", "timeout"),
+        (None, "The request is too long.", "request_too_large"),
+        # An id is one word, however many parts it has.
+        (None, "Model acme/Heron-Coder-34B-V1.0 is currently loading", "busy"),
     ],
 )
 def test_evidence_is_weighed(status, text, cause):
     assert diagnose(Evidence(status=status, text=text), layer="model").cause == cause
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "text", "kind"),
+    [
+        (403, {"Retry-After": "5"}, "Forbidden", "transient"),
+        (403, {"Retry-After": "86400"}, "Forbidden", "blocking"),
+        (403, {"Retry-After": "5"}, "You lack the permission to read it.", "blocking"),
+        (401, {"Retry-After": "5"}, "", "blocking"),
+        (400, {}, "Not now. Try again in 5 seconds.", "transient"),
+        (409, {"x-should-retry": "true"}, "", "transient"),
+        (409, {}, "Another update is in progress.", "transient"),
+        (409, {}, "Another stack with this name is already active.", "fixable"),
+        (None, {}, "The ticket was closed. Reopen it and try again.", "unknown"),
+        (None, {}, "npm ERR! code E503", "transient"),
+    ],
+)
+def test_a_refusal_for_the_moment_is_told_from_one_for_good(status, headers, text, kind):
+    assert diagnose(Evidence(status=status, headers=headers, text=text), layer="tool").kind == kind
 
 
 LOUD = "the daily quota was exceeded, so the content filter timed out"

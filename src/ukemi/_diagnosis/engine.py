@@ -26,6 +26,7 @@ LAYERS: tuple[Layer, ...] = get_args(Layer)
 
 _WEAK = 0.5  # the most confidence in what was only being handled when the failure happened
 _BY_NUMBERS = 0.7
+_NO_FACTS = Facts()
 _NOTHING = Finding("unknown", Weight.HINT, "none")
 _MAY_WAIT = {"quota", *(cause for cause, family in FAMILIES.items() if family.kind == "transient")}
 _OF_BUILDS = ("code_error", "test_failed", "missing_dependency")
@@ -140,7 +141,8 @@ def _of_text(
     found = findings(text, reading, status, classes, scene)
     best = found[0] if found else _NOTHING
 
-    may_wait = best.weight <= Weight.LOOSE or best.cause in _MAY_WAIT or bool(extra and extra.rules)
+    vague = statuses.only_restates(status, best.cause, best.weight) if status else best.weight <= Weight.LOOSE
+    may_wait = vague or best.weight <= Weight.LOOSE or best.cause in _MAY_WAIT or bool(extra and extra.rules)
     told = waits.asked_in_text(reading.text, headers, now) if may_wait else None
     wait = waits.asked_in_headers(headers, now)
     wait = told if wait is None else wait
@@ -149,8 +151,11 @@ def _of_text(
         cause, because = "rate_limited", "a 402 that asks for a retry"  # credit that is only held by calls in flight
     if wait is None and cause in ("rate_limited", "quota"):
         wait = waits.until_reset(reading.text, headers, now)
-    elif wait is not None and best.weight <= Weight.LOOSE and FAMILIES[cause].kind != "transient" and not status:
-        cause, because = "busy", "a stated wait"
+    elif vague and FAMILIES[cause].kind != "transient":
+        if wait is not None and (wait <= _A_SHORT_WAIT or not status):
+            cause, because = "rate_limited" if status == 403 else "busy", "a stated wait"
+        elif headers.get("x-should-retry", "").lower() == "true":
+            cause, because = "busy", "the header x-should-retry"
     if headers.get("x-should-retry", "").lower() == "false":
         stated = replace(stated, retried=True)
 
@@ -196,11 +201,11 @@ def _with_numbers(
     """The facts that matter to the cause; and another cause, with the reason, where the numbers belie the words."""
     cause = best.cause
     if cause == "quota" and best.weight < Weight.DECISIVE and wait is not None and wait <= _A_SHORT_WAIT:
-        return "rate_limited", Facts(), "the limit names no long period, and resets within minutes"
+        return "rate_limited", _NO_FACTS, "the limit names no long period, and resets within minutes"
     if cause in ("rate_limited", "request_too_large") and (allowance := facts.allowance_facts(reading.text)):
         return "request_too_large", allowance, "one request is larger than the whole allowance"
     if cause == "rate_limited" and told and told > _A_LONG_WAIT:  # a bare header is a wait, however long
-        return "quota", Facts(), "the limit resets only after hours"
+        return "quota", _NO_FACTS, "the limit resets only after hours"
     if cause == "context_overflow":
         window = facts.window_facts(reading.text)
         cap = facts.as_output_cap(window, reading.text)
@@ -209,7 +214,7 @@ def _with_numbers(
         return cause, facts.parameter_facts(reading.text), ""
     if cause in ("code_error", "test_failed", "missing_dependency", "bug"):
         return cause, facts.place_facts(text), ""
-    return cause, Facts(), ""
+    return cause, _NO_FACTS, ""
 
 
 def _holds(rule: UserRule, reading: Reading, status: int | None, classes: list[str], layer: Layer) -> bool:

@@ -21,13 +21,19 @@ _MESSAGE_KEYS = frozenset(("message", "msg", "detail", "details", "error", "erro
 # Fields that hold the caller's or the model's own words. A string ends at a quote that is escaped as its first was.
 _STRING = r"""(\\{0,7}["']).*?(?:(?<!\\)\1(?=[,})\]\s])|$)"""
 _ECHOES = tuple(
-    (cue, re.compile(pattern, re.M))
-    for cue, pattern in (
-        (":", rf"""["'](?:failed_generation|input|prompt|query|arguments|flagged_input)\\{{0,7}}["']: ?{_STRING}"""),
-        ("{", r"""["'](?:(?:messages|input)\\{0,7}["']: ?\[\{.*?(?:\}\]|$)|input\\{0,7}["']: ?\{.*?(?:\}|$))"""),
+    (cues.split("|"), re.compile(pattern, re.M))
+    for cues, pattern in (
+        (
+            "failed_g|input|prompt|query|arguments",
+            rf"""["'](?:failed_generation|input|prompt|query|arguments|flagged_input)\\{{0,7}}["']: ?{_STRING}""",
+        ),
+        (
+            "messages|input",
+            r"""["'](?:(?:messages|input)\\{0,7}["']: ?\[\{.*?(?:\}\]|$)|input\\{0,7}["']: ?\{.*?(?:\}|$))""",
+        ),
         ("raw=", rf"raw={_STRING}"),
         ("input_value=", r"input_value=.*?(?:, input_type|$)"),
-        ("not ", r"(?:\(|, |[Tt]his is )not (?:an?|your) [^().,;\"]{1,60}"),  # what it says is not the cause
+        ("not a|not your", r"(?:\(|, |[Tt]his is )not (?:an?|your) [^().,;\"]{1,60}"),  # what it says is not the cause
         ("[SQL", r"\[(?:SQL|parameters): (?s:.*?)(?:\]$|\Z)"),
     )
 )
@@ -52,6 +58,10 @@ _ADDRESS = re.compile(  # a URL, a path, a test's name or a setting
     r"|[\w./\\-]{1,120}\.(?:py|[jt]sx?|go|rs|json|txt|md|log|csv)\b|test_\w+|Test[A-Z_]\w*"
     r"|\w{1,40}=(?:\d|None|False|null)[\w.]*)"
 )
+# A model's or a package's id, which would else fill the gap between the words around it. Its maker is kept.
+_VERSIONED = re.compile(
+    r"(?<![\w./-])(?=[A-Za-z./-]{1,80}\d)([A-Za-z]{1,40})[A-Za-z\d]*+(?:[-/.][A-Za-z\d]++){2,12}+(?!\w)"
+)
 _REQUEST_PART = "token|tool|message|role|think|reason|content|key|user|assistant|system|format|input|temp|choice|cost"
 _SETTING_NAME = re.compile(rf"(?<![\w.])(?![\w.]{{0,60}}(?:{_REQUEST_PART}))\w{{1,40}}[_.][\w.]{{1,60}}`?(?= must )")
 _QUOTED_NAME = re.compile(  # unless it is an error code, or a part of a model request
@@ -64,8 +74,14 @@ _TOOL_NAME = re.compile(r"ool (?!tool)[a-z]{1,30}[_-][\w-]+")
 _ADVISING = (
     "if|check|make sure|ensure|verify|consider|upgrade|buy|purchase|add|visit|see|contact|learn|look|hint|tip|increase"
     "|higher|need more|alternatively|otherwise|often|usually|probably|maybe|perhaps|may|might|possible|switch|unlock"
+    "|can raise|can increase|can upgrade|can request|can add|can buy|get more|get higher|can happen|can occur|likely"
+    "|reduce|lower|shorten|raise|try using|try setting|try reducing|try increasing|try switching"
 )
-_ADVICE = re.compile(f"   (?:{'|'.join(' '.join(words_in(lead)) for lead in _ADVISING.split('|'))})(?: {{1,2}}[^ ]+)+")
+_GUESSING = "might|probably|possibly|perhaps|may be too"  # these may also follow the subject
+_LEADS, _GUESSES = ([" ".join(words_in(each)) for each in leads.split("|")] for leads in (_ADVISING, _GUESSING))
+_ADVICE = re.compile(f"   (?:{'|'.join(_LEADS)})(?: {{1,2}}[^ ]+)+")
+_A_GUESS = re.compile(f"   (?:[^ ]++ {{1,2}}){{1,8}}(?:{'|'.join(_GUESSES)})(?: {{1,2}}[^ ]+)+")
+_GUESS_CUES = frozenset(guess.split()[0] for guess in _GUESSES)
 _TAG = re.compile(r"<(style|script)\b.*?(?:</\1>|\Z)|<[!/]?[a-zA-Z][^<>]{0,500}>", re.S)
 
 
@@ -129,14 +145,22 @@ class Reading:
 
 def without_advice(passage: Passage) -> Passage:
     """Every other word keeps its place."""
-    line, count = _ADVICE.subn(lambda advice: " " * advice[0].count(" "), passage.line)
-    return Passage(line[1:-1].split(" ")) if count else passage
+    line = _ADVICE.sub(_blanks, passage.line)
+    if not _GUESS_CUES.isdisjoint(passage.present):
+        line = _A_GUESS.sub(_blanks, line)
+    return passage if line == passage.line else Passage(line[1:-1].split(" "))
+
+
+def _blanks(sentence: re.Match[str]) -> str:
+    return " " * sentence[0].count(" ")
 
 
 def _without_echoes(text: str) -> str:
-    for cue, echo in _ECHOES:
-        if cue in text:
-            text = echo.sub("", text)
+    for cues, echo in _ECHOES:
+        for cue in cues:
+            if cue in text:
+                text = echo.sub("", text)
+                break
     if "\\" in text:
         text = _ESCAPE.sub(_unescape, text)
     if "\n" in text:
@@ -147,7 +171,7 @@ def _without_echoes(text: str) -> str:
 def _pieces_of(key: str, said: str) -> list[str]:
     if key and (key.endswith(("reason", "Reason", "_value", "Value")) or said.startswith(("true", "True"))):
         said = f"{key} {said}"  # any other key is a heading that a healthy answer has too
-    if " " in said:
+    if " " in said and ("'" in said or '"' in said or "`" in said):
         said = _QUOTED_NAME.sub(_A_NAME, said)
     if "ool " in said:
         said = _TOOL_NAME.sub(f"ool {_A_NAME}", said)
@@ -159,7 +183,14 @@ def _pieces_of(key: str, said: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _tokens_of_piece(piece: str) -> list[str]:
-    return [piece] if piece.isascii() and piece.isalpha() else tokens(_ADDRESS.sub(f" {_A_NAME} ", piece) + " ")
+    if piece.isascii() and piece.isalpha():
+        return [piece]
+    piece = _ADDRESS.sub(f" {_A_NAME} ", piece)
+    return tokens((_VERSIONED.sub(_maker, piece) if "-" in piece else piece) + " ")
+
+
+def _maker(found: re.Match[str]) -> str:
+    return found[1].lower()
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ukemi._diagnosis.families import FAMILIES
 from ukemi._diagnosis.model import Layer
 from ukemi._diagnosis.rule import Weight
 
@@ -24,6 +25,7 @@ _ONLY = {
     429: ("rate_limited", "quota", "permission", "overloaded", "busy"),
 }
 _FROM_A_MODEL = {404: "model_unavailable", 409: "busy", 410: "model_unavailable"}
+_ALSO_FOR_NOW = {400: "bad_parameter", 403: "permission", 409: "conflict", 422: "bad_parameter"}
 _GATEWAYS = frozenset((408, 502, 503, 504, *range(520, 526), 530))
 _LISTED = ("config", "permission", "auth", "crash", "invalid_output", "unsupported_feature")
 _NUMBER = re.compile(r"[45]\d\d(?![\w%/-]|[.,:]\d)")
@@ -54,8 +56,21 @@ def rules_out(status: int | None, cause: str, weight: Weight) -> bool:
     """Whether wording of this weight is only a passing remark, beside `status`."""
     if status in _ONLY:
         return weight < Weight.DECISIVE and cause not in _ONLY[status]
+    if status in (400, 422):  # "error from the provider" and "try again" are said of any rejected request
+        return weight <= Weight.LOOSE and FAMILIES[cause].kind == "transient"
+    if status == 500:
+        return weight <= Weight.LOOSE and cause in _LISTED
+    if status == 503 and cause == "model_unavailable":  # for now, unless it is said to be gone for good
+        return weight < Weight.DECISIVE
     # A gateway's page lists every cause that it can think of.
     return status in _GATEWAYS and weight < Weight.SPECIFIC and cause in _LISTED
+
+
+def only_restates(status: int | None, cause: str, weight: Weight) -> bool:
+    """Whether a finding says no more than a status that services also put on a refusal for the moment."""
+    if status not in _ALSO_FOR_NOW or weight > Weight.GENERAL:
+        return False
+    return cause in (_ALSO_FOR_NOW[status], "bad_arguments") or weight <= Weight.LOOSE
 
 
 def innermost(status: int | None, text: str) -> int | None:
@@ -64,6 +79,8 @@ def innermost(status: int | None, text: str) -> int | None:
         return status
     for found in reversed(list(_NUMBER.finditer(text))):
         start, end = found.span()
+        if text.endswith(("npm ERR! code E", "npm error code E"), 0, start):
+            return int(found[0])
         if text[start - 1 : start].isalnum() or _A_COUNT.match(text, end):
             continue
         if int(found[0]) % 100 < 32 and (_AFTER.match(text, end) or _BEFORE.search(text[max(start - 24, 0) : start])):

@@ -58,6 +58,11 @@ def clean(text: str) -> str:
     return _STAMPS.sub("", text) if text[:1] in "0123456789[#" or "\n" in text or text[3:4] == " " else text
 
 
+def with_full_stop(sentence: str) -> str:
+    """So that another sentence can follow it."""
+    return sentence if sentence.rstrip("\"')]").endswith((".", "?", "!", "\u2026", "\u3002")) else f"{sentence}."
+
+
 def shorten(text: str | bytes) -> str:
     """What is worth reading of `text`."""
     if len(text) <= WHOLE:

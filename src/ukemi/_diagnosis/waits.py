@@ -32,7 +32,7 @@ _DATE = (
 _ABOUT = r"(?:(?:about|approximately|approx\.|around|roughly|at least|another|up to|in) |~){0,2}"
 _SENTENCES = re.compile(
     r"(?:again|retry|another (?:try|go|attempt)|be retried|resets?|back|resend|resubmit|try|available|lifted|refills?"
-    r"|refreshe?s?|renews?|resumes?|regain access|clears?|(?:cooldown|ban|block|limit|window) (?:ends|expires))"
+    r"|lifts|refreshe?s?|renews?|resumes?|regain access|clears?|(?:cooldown|ban|block|limit|window) (?:ends|expires))"
     r"(?: (?!failed|gave|timed)[a-z]{1,10}){0,3}?:? (?:in|after|at|on|once):? "
     r"|(?:wait(?: for| of| until| time)?|retry[ _-]?(?:after|delay)|(?:back|hold) off(?: for)?|cool ?down(?: for| of)?"
     r"|(?:blocked|limited|banned|pause) (?:for|until)|give it):? "
@@ -49,7 +49,22 @@ _FIELDS = re.compile(
     rf"(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER}))"
 )
 _CHINESE = re.compile(rf"{_DURATION} ?(?:后|後|之后)")
-_A_TIME = re.compile(r"\d ?[mshd秒分小毫]|\d:\d| (?:sec|min|hour|day)|after|delay|estimated_time|reset|retry[_-]?in")
+# Far cheaper to look for than the patterns, each of which needs one of them.
+_A_NUMBER_OF_UNITS = re.compile(r"[0-9](?: ?[mshd秒分小毫]|:[0-9])")
+_TIME_WORDS = (
+    " sec",
+    " min",
+    " hour",
+    " day",
+    "after",
+    "delay",
+    "estimated_time",
+    "reset",
+    "retry_in",
+    "retryin",
+    "retry-in",
+)
+_FIELD_WORDS = ("retry", "estimated_time", "reset", "wait")
 _HEADER_IN_TEXT = re.compile(r"((?:x-|anthropic-)?rate-?limit[\w-]{1,40}|date)[\"']?: ?[\"']?([^\"'\n]{1,40})")
 
 
@@ -64,7 +79,7 @@ def asked_in_headers(headers: Mapping[str, str], now: float | None) -> float | N
 
 def asked_in_text(text: str, headers: Mapping[str, str], now: float | None) -> float | None:
     text = text.lower()
-    if not _A_TIME.search(text):
+    if not (any(map(text.__contains__, _TIME_WORDS)) or _A_NUMBER_OF_UNITS.search(text)):
         return None
     now = _server_time(headers, now)
     for lead in _SENTENCES.finditer(text):
@@ -74,7 +89,7 @@ def asked_in_text(text: str, headers: Mapping[str, str], now: float | None) -> f
             continue
         if (wait := _seconds(amount, now)) is not None and not (amount["bare"] and "after" not in lead[0]):
             return wait
-    if field := _FIELDS.search(text):
+    if any(map(text.__contains__, _FIELD_WORDS)) and (field := _FIELDS.search(text)):
         wait = _seconds(field, now)
         return wait / 1000 if wait and field["unit"] in ("ms", "millis") else wait
     found = None if text.isascii() else _CHINESE.search(text)

@@ -60,7 +60,7 @@ def findings(text: str, reading: Reading, status: int | None, classes: list[str]
     # Advice lists what might be wrong, so it counts only where the rest says little.
     stated = without_advice(reading.passage)
     rules = _rules_holding(stated, layer)
-    if stated is not reading.passage and not (rules and rules[0][0].weight >= Weight.GENERAL):
+    if stated is not reading.passage and _say_little(rules, status or 0):
         rules = _rules_holding(reading.passage, layer)
     found = [
         Finding(rule.cause, rule.weight, "wording", rule.phrases, span, code=rule.code)
@@ -98,6 +98,12 @@ def what_decided(best: Finding, reading: Reading) -> str:
     if best.source == "layout":
         return f"the layout of a report by {best.seen}"
     return f"the {best.source} {best.seen}" if best.seen else "none"
+
+
+def _say_little(rules: list[tuple[Rule, Span]], status: int) -> bool:
+    """A server that has failed says enough by its status, and its guesses at the reason are only that."""
+    enough = Weight.LOOSE if status == 500 else Weight.GENERAL
+    return status <= 500 and not (rules and rules[0][0].weight >= enough)
 
 
 def _within_report(cause: str, name: str, line: str, wording: list[Finding]) -> list[Finding]:

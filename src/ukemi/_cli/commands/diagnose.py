@@ -3,6 +3,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from ukemi._diagnosis.builds.log import Log
     from ukemi._diagnosis.model import Diagnosis
 
+CONTEXT = {"ignore_unknown_options": True}  # an error's text may begin with a dash: "--- FAIL: TestSum"
+_FILE_ENDINGS = (".log", ".txt", ".json", ".jsonl", ".out", ".err", ".xml")
 _LONGEST_LINE = 16 << 20
 _LAYERS = ("model", "tool", "agent", "task", "command")
 _FIELDS: dict[str, tuple[type, str]] = {
@@ -48,6 +51,8 @@ def command(
 
     if layer not in (None, *_LAYERS):
         raise typer.BadParameter(f"expected one of {', '.join(_LAYERS)}", param_hint="--layer")
+    if failure and re.fullmatch(r"--?[A-Za-z]\S*", failure):
+        raise typer.BadParameter(f"no such option: {failure}")
     if jsonl is not None and failure is not None:
         raise typer.BadParameter("give either a failure or --jsonl, not both")
     settings()  # `diagnose` would carry on without a broken file; here the user should hear of it
@@ -73,7 +78,7 @@ def _text_of(failure: str | None, log: Log) -> str:
     if failure is None and sys.stdin.isatty():
         return ""
     if failure not in (None, "-") and not os.path.exists(failure):  # noqa: PTH110 - never raises, whatever the text
-        if failure.endswith((".log", ".txt", ".json")) and len(failure.split()) == 1:
+        if failure.endswith(_FILE_ENDINGS) and len(failure.split()) == 1 and "://" not in failure:
             raise SettingsError(f"{failure}: no such file")
         return failure
     with _opened(failure or "-") as file:
@@ -132,7 +137,7 @@ def _failure_in(line: str) -> dict[str, Any]:
     if (status := str(failure.get("status")).removesuffix(".0")).isdecimal():  # as a data frame exports it
         failure["status"] = int(status)
     for name, value in failure.items():
-        if not isinstance(value, _FIELDS[name][0]):
+        if type(value) is not _FIELDS[name][0]:
             raise ValueError(f"{name}: expected {_FIELDS[name][1]}")
     if failure.get("layer") not in (None, *_LAYERS):
         raise ValueError(f"layer: expected one of {', '.join(_LAYERS)}")

@@ -33,7 +33,7 @@ RULES = (
                 "data policy; row level security; no endpoints; cors"),
     Rule("policy", GENERAL,
          "refusal; prompt|response|output|content|candidate ... blocked; blocked prompt; usage policy|guidelines;"
-         "i cannot help|assist|comply; content blocked",
+         "declined|refused answer|respond; i cannot help|assist|comply; content blocked",
          "The prompt was blocked.", only="model"),
 
     Rule("config", DECISIVE,
@@ -62,12 +62,13 @@ RULES = (
          "api not used in project; service disabled; access not configured; saml enforcement;"
          "ip .. not_allowed|allowlist",
          "This service is not available in your country.",
-         unless="model .. not_found|not_exist; balance|credit|quota; temporarily unavailable"),
+         unless="model .. not_found|not_exist; balance|credit|quota; temporarily unavailable; capacity|demand"),
 
     Rule("auth", SPECIFIC,
          f"{BAD}|expired|revoked|missing|no|no_valid|without|unknown .. {_KEY}; {_KEY} .. {_DEAD}|{_UNSET};"
          f"not provide|pass|send .. {_KEY}; provide|set|pass|need|check .. api_key & not|missing|must|required|no;"
          "invalid|expired|revoked|bad token|grant|client|auth|signature; token .. expired|revoked|inactive;"
+         "key expired|revoked;"
          "security token ... invalid|expired; not authenticated|authed|logged_in|signed_in; unrecognized client;"
          "account inactive; signature .. not_match|expired|invalid; permission denied publickey;"
          "cannot read username; eneedauth; requires|missing|lack .. authentication;"
@@ -78,7 +79,8 @@ RULES = (
          "authentication .. expired|missing|unsuccessful; authentication|login .. failed|required|invalid|rejected;"
          f"{CANNOT} .. locate|find|resolve|determine .. authentication|{_KEY}; {CANNOT} load .. credentials",
          "Your API key was revoked.",
-         unless="unexpected token; json|syntaxerror & invalid token; thinking|thought .. signature;"
+         unless="cache|idempotency key; unexpected token; json|syntaxerror & invalid token;"
+                "thinking|thought .. signature;"
                 "signature .. thinking; page|continuation|pagination|next|sync token; token count|id; rate limit"),
     Rule("auth", GENERAL,
          "unauthorized; authentication error; credentials error; sign|log in again; no credentials",

@@ -39,7 +39,8 @@ RULES = (
          "The run reached its maximum number of steps.",
          unless="recursion depth; rate limit; 429"),
     Rule("max_turns", REPORT,
-         "exceed|exceeded request_limit|tool_calls_limit & next; tool|model call limit .. exceeded|reached",
+         "exceed|exceeded request_limit|tool_calls_limit & next request|tool;"
+         "tool|model call limit .. exceeded|reached",
          "The next request would exceed the request_limit of 50"),
     Rule("limit", REPORT,
          "usage limit exceeded & tokens_limit|cost_limit",
@@ -72,14 +73,14 @@ RULES = (
          f"{CANNOT} .. generate|produce .. json|object|valid; failed call function; tool use failed;"
          "no object generated; retries .. result|output validation;"
          f"model|llm {_OUTPUT} .. invalid|malformed|not_match|not_conform; structured output .. failed|error|invalid;"
-         f"{_OUTPUT} .. not match|conform|follow .. schema|format; not call|use|produce tool|final; model behavior;"
+         f"{_OUTPUT} .. not match|conform|follow .. schema|format; not call|use|produce tool|final;"
          f"{CANNOT} parse .. structured|function_call|tool_arguments|action;"
          "output|response not contain .. json|tool_call|code; no tool|function call .. found|made & response;"
          "error in code parsing;"
          "model produced|generated|returned invalid|malformed .. sequence|tool|json|function|arguments;"
          f"{CANNOT} parse ... tool call; output parse failed; generated .. not match|parsed",
          "The response did not match the schema.",
-         unless="rate limit; timeout; connection error; api key"),
+         unless="rate limit; timeout; connection error; api key; returned .. empty"),
     Rule("empty_output", SPECIFIC,
          f"empty|blank|null .. {_OUTPUT}|candidates|choices|stream; no choices|candidates|completion|generations;"
          f"{_OUTPUT} .. empty; {_OUTPUT} .. no content|text|message|parts; ended with empty; none or empty;"
@@ -89,11 +90,12 @@ RULES = (
          "content|candidates .. missing from .. response; returned|came_back|produced .. nothing;"
          f"no content .. {_OUTPUT}; {_OUTPUT} .. without .. content|text; none returned & part|candidates;"
          "0 choices|candidates; zero length|bytes; model output ... empty; returned|produced ... no answer|text;"
-         f"invalid response object; {CANNOT} get json response",
+         f"invalid response object; {CANNOT} get json response; not return|send|produce anything; got no {_OUTPUT};"
+         "sent|gave|came back nothing; gave|sent|returned empty|blank; candidates .. empty",
          "The model returned an empty response.",
          unless="must|cannot empty; must not empty; non empty; invalid request; 400"),
     Rule("empty_output", SPECIFIC,
-         "expecting value line 1 column 1; eof while parsing ... column 0; unexpected end json input",
+         "expecting value line # column 1; eof while parsing ... column 0; unexpected end json input",
          "Expecting value: line 1 column 1 (char 0)", only="model",
          unless="tool|function|arguments|schema|400"),
     Rule("invalid_output", GENERAL,
@@ -101,19 +103,21 @@ RULES = (
          f"{BAD} json; {CANNOT} parse|decode .. json|{_OUTPUT}; unexpected end json; json parse|decode error;"
          f"{CANNOT} parse|extract .. arguments|structured|yaml|xml",
          "JSONDecodeError: Expecting ',' delimiter: line 1 column 9",
-         unless="request body; payload; 400; chunk|sse|stream; doctype|html; # bad gateway|service"),
+         unless="request body; payload; 400; chunk|sse|stream; doctype|html|upstream; # bad gateway|service;"
+                "response from server|provider|api"),
     Rule("truncated_output", GENERAL,
          f"{_OUTPUT} .. truncated|cut_off; truncated {_OUTPUT}|json",
-         "Output truncated."),
+         "Output truncated.",
+         unless="connection|network|socket|midway"),
     Rule("loop", PLAIN,
          "consecutive .. errors|failures|mistakes; errors|failures in row",
          "Stopped after 3 consecutive failures."),
     Rule("invalid_output", PLAIN,
-         "tool .. exceeded max retries; output|tool retries exceeded; instructor retry",
+         "tool .. exceeded max retries; output|tool retries exceeded; instructor retry; model behavior",
          "Tool 'search' exceeded max retries count of 2"),
     Rule("invalid_output", LOOSE,
-         f"{BAD}|unexpected .. {_OUTPUT}; unexpected model behavior",
+         f"{BAD}|unexpected .. {_OUTPUT}",
          "Unexpected reply format.",
-         unless="500|upstream|server|gateway"),
+         unless="500|upstream|server|gateway; stop|finish reason"),
 )
 # fmt: on

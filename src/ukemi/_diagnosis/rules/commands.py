@@ -97,14 +97,16 @@ RULES = (
          "expected all tensors; shapes cannot multiplied; size tensor ... must match; client closed & cannot send;"
          "running event loop; same thread; all goroutines asleep; structured content ... output schema;"
          "not .. serializable; codec cannot encode; edge ... unknown node; changed size during; values unpack;"
-         "different context|event_loop; referenced before assignment; pydanticusererror; not fully defined;"
+         "different context|event_loop; referenced before assignment; another coroutine;"
+         " pydanticusererror; not fully defined;"
          "abstract class|method & instantiate; output schema ... not return structured; sync api inside",
          "AttributeError: 'NoneType' object has no attribute 'timeout'",
-         unless="fetch failed; typeerror terminated"),
+         unless="fetch failed; typeerror terminated; nonetype|keyerror & too many requests"),
     Rule("bug", GENERAL,
-         "typeerror|assertionerror; panic|panicked; dtype",
+         "typeerror|assertionerror; panic|panicked; dtype & expected|must|same|not_match|wrong",
          "TypeError: expected str",
-         unless="fetch failed; failed fetch; typeerror terminated|network; network error; invalid url"),
+         unless="fetch failed; failed fetch; typeerror terminated|network|networkerror|load_failed; network error;"
+                "invalid url"),
     Rule("bug", PLAIN,
          "usererror",
          "UserError: a toolset cannot be shared",

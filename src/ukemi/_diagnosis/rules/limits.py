@@ -35,10 +35,11 @@ RULES = (
     Rule("quota", DECISIVE,
          f"{_MONEY} .. {_GONE}; used|consumed all .. credits; {OVER} .. budget|credits;"
          "spend|spending|billing|cost|credit|hard limit|cap; insufficient .. quota; requires|need more credits;"
-         "can only afford; payment required|overdue|failed|past_due; arrearage|arrears;"
+         "can only afford; payment overdue|failed|past_due; arrearage|arrears;"
          "overdue|unpaid .. payment|invoice|account|balance; extra usage; not credits; positive balance;"
          "trial|subscription|plan .. expired|ended|lapsed|inactive; no active subscription|plan; out searches;"
-         "余额不足|欠费|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已; quota not enough; good standing;"
+         "余额不足|欠费|额度不足|额度已用|使用上限|配额不足|额度用尽|余额已|用量上限; quota not enough; good standing;"
+         "balance 0; invalid|no_valid .. subscription & plan;"
          f"credit|credits .. required|needed; insufficient|out|no|no_more|no_remaining .. {_MONEY}",
          "Your balance is too low to run this request.",
          unless="thinking|token|reasoning|retry|queue|time|turn|step|iteration|context budget; budget tokens;"
@@ -59,27 +60,33 @@ RULES = (
          unless=f"rate limit .. {OVER} & try again|retry in & second; resource exhausted .. check quota; disk quota;"
                 "plan|tier|free|trial|subscription rate|concurrency limit"),
     Rule("rate_limited", SPECIFIC,
-         "throttled|throttling; too many requests|calls & not|slow_down|wait|try|retry; slow down;"
+         "throttled|throttling|throttlingexception",
+         "Throttled: the allocated quota was exceeded.",
+         unless=f"{_LONG}; free .. quota; credit|balance"),
+    Rule("rate_limited", SPECIFIC,
+         "too many requests|calls & not|slow_down|wait|try|retry; slow down;"
          "throughput exceeded; too many tokens & wait|hold_off|429|throttlingexception|try_again_later;"
          "rate exceeded; flood wait|control; too quickly|fast|frequent|frequently|often|rapidly; rate .. too high;"
          "wait # seconds required; request limit exceeded; no deployments available; cooldown|cooling_down;"
          "burst .. limit|rate; 频繁|速率限制|限流|频率|并发|限速; request limit reached;"
          "too many .. short time|period; calls|requests every|per # s|seconds|minute; limiting requests;"
-         "request frequency; too many requests & forbidden|403|denied; faster than .. allows|allowed|limit;"
+         "request frequency; too many requests & forbidden|403|denied; faster than;"
          "# requests|calls|queries minute|second; request|call|job at time;"
-         "too many .. queued|pending|active|running",
+         "too many .. queued|pending|active|running; requests|calls|jobs .. run .. at once; token|leaky bucket;"
+         "# requests|calls|queries in|within|per # s|seconds|minutes; in bursts; call frequency",
          "You are sending requests too quickly.",
          unless=f"{_LONG}; quota|credit|billing|balance"),
     Rule("rate_limited", GENERAL,
-         "rate|speed|frequency limit; too many requests|calls|attempts; toomanyrequests;"
+         "rate|speed|frequency limit; concurrent|simultaneous requests|calls & cannot|not|only|wait;"
+         " too many requests|calls|attempts; toomanyrequests;"
          "quota exceeded & retry|try_again|base_model|wait; limit requests; 频繁|速率限制|限流;"
          "exhausted .. capacity; too many .. queries|tasks|jobs & 429|wait|later;"
          f"limit ... {OVER} & try|retry later|shortly|soon|moment; too many .. wait|try_again|later;"
-         "exceeded .. allowed .. requests|calls; too many hits",
+         "exceeded .. allowed .. requests|calls; too many hits; limit & wait few seconds|minutes",
          "Rate limited."),
     Rule("quota", GENERAL,
          f"quota .. {OVER}; {OVER}|over .. quota; top up; add|buy|purchase .. credits|funds; add .. payment method;"
-         f"额度|配额; recharge; 充值; low .. {_MONEY}",
+         f"payment required; 额度|配额; recharge; 充值; low .. {_MONEY}",
          "The project's quota was exceeded.",
          unless="disk quota; resource exhausted .. quota"),
     Rule("rate_limited", PLAIN,

@@ -1,9 +1,20 @@
 """Failures that pass: the network, overload, locks, and faults on the other side."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import CANNOT, DECISIVE, GENERAL, HINT, LOOSE, OVER, PLAIN, SPECIFIC
+from ukemi._diagnosis.rules.terms import CANNOT, DECISIVE, GENERAL, HINT, LOOSE, OVER, PEER, PLAIN, SPECIFIC, TOO_SLOW
 
 _CUT = "closed|ended|terminated|interrupted|disconnected|aborted|reset|broken|cut|dropped|lost"
+_LOAD = "demand|load|traffic"
+_SERVING = (
+    "workers|servers|instances|replicas|accounts|channels|keys|backends|nodes|capacity|devices|providers|hosts"
+    "|brokers|slots|machines|runners|connections|upstreams|pods"
+)
+_WORK = "operation|request|transaction|update|process|run|job|task|call|write|deployment|build|instance|program|session"
+_UNDER_WAY = "in_progress|under_way|underway|ongoing|in_flight|running|processing"
+_CHANGING = (
+    "initializing|starting|restarting|booting|loading|deploying|provisioning|recovering|resuming|rebalancing|draining"
+    "|shutting_down|scaling|upgrading|reindexing"
+)
 
 # fmt: off
 RULES = (
@@ -13,7 +24,8 @@ RULES = (
          "connection slots; queue pool limit; pool .. exhausted; 负载已饱和|负载过高|繁忙|过载|访问量过大;"
          "more traffic|requests than .. can; max .. clients|connections .. reached;"
          "degraded & function|service|model|performance; insufficient system resource & finish_reason;"
-         "worker .. request limit; 负载较高|算力紧张|资源不足",
+         "worker .. request limit; 负载较高|算力紧张|资源不足; max user connections; rejected execution;"
+         "circuit breaking & transient",
          "We are seeing high demand for this model.",
          unless="quota will reset; per day"),
     Rule("busy", DECISIVE,
@@ -29,35 +41,56 @@ RULES = (
          "unavailable ... still & processing|indexing|building",
          "Deadlock detected while waiting for a ShareLock.",
          unless="permission denied; error|failed .. loading model; memory; all goroutines"),
+    Rule("busy", DECISIVE,
+         f"another|concurrent|conflicting|previous {_WORK} ... in_progress|under_way|underway|ongoing|in_flight;"
+         f"another|previous .. {_WORK} .. {_UNDER_WAY};"
+         f"another|concurrent|conflicting .. {_UNDER_WAY} {_WORK}; conflicting|conflict .. concurrent|another;"
+         "contention; concurrently updated|modified|deleted; concurrent update|modification|write|transaction;"
+         "cannot|failed lock|set_lock; exclusive access; write conflict & retry;"
+         "in_use|open|held|locked by|in another|someone process|program|instance|transaction|session|else",
+         "Another update of this stack is still in progress.",
+         unless="permission denied; read only; port|address; latest version; java util; coroutine; graph; not exist"),
+    Rule("overloaded", DECISIVE,
+         "authentication|authorization|identity|billing|subscription|quota|moderation service|server|backend"
+         " .. unavailable|unreachable|down|timeout;"
+         "authentication error & connection_attempts_failed|cannot_reach|connection_refused|connection_pool",
+         "The authentication service is unreachable."),
     Rule("connection", DECISIVE,
          "name resolution; name or service not known; nodename nor servname; getaddrinfo; no such host; eai again;"
          "cannot resolve host|hostname; name not resolved; cannot translate host name; enotfound;"
-         "temporary failure resolving",
+         "temporary failure resolving; server misbehaving; server closed connection unexpectedly",
          "Could not resolve host: git.example.com"),
     Rule("timeout", SPECIFIC,
          "timeout .. while .. downloading|fetching; lock|statement timeout; canceling statement;"
          "no data|response|activity|output|tokens ... # s|seconds|ms|minutes; took|taking longer than;"
-         "not respond|answer|complete|finish .. in_time|within; idle timeout; read timed out",
+         "not respond|answer|complete|finish .. in_time|within; idle timeout; read timed out;"
+         "gave|giving up waiting; took|taking|waited more_than|over # s|seconds|ms|minutes",
          "canceling statement due to statement timeout"),
     Rule("overloaded", SPECIFIC,
          f"overloaded; queue .. full; server|service|model|system .. busy; pending requests .. {OVER};"
-         "no healthy upstream; no available workers|servers|instances|replicas; temporarily unavailable;"
-         "under|scheduled maintenance; no available accounts|channels|keys|backends|nodes|capacity;"
+         f"no available|healthy|eligible|free|idle|ready|spare {_SERVING}; no .. {_SERVING} available|free|ready;"
+         "temporarily|briefly|momentarily unavailable|unable|down; under|scheduled|down maintenance;"
          "saturated|congested|congestion; load shedding; circuit .. open; running hot; too many people|users;"
-         "no .. backend|worker|instance|replica|node|brokers|slot|capacity available; all .. unhealthy|busy|down;"
-         "preempted",
-         "The engine is overloaded."),
+         "all .. unhealthy|busy|down; shortage|short_on gpus|workers|capacity; preempted;"
+         f"not accepting .. connections|requests; requests .. shed; handle|keep_up_with|cope_with {_LOAD};"
+         f"high|heavy|peak|too_much|excessive|surge|spike .. {_LOAD}; {_LOAD} .. high|heavy|spike|surge",
+         "The engine is overloaded.",
+         unless="keys|accounts .. invalid|expired|revoked|disabled; cuda"),
     Rule("busy", SPECIFIC,
          "ebusy|etxtbsy|eagain; resource|device|file|llm .. busy; no slots; operation .. in progress;"
          "too many open files; execution context destroyed; emfile; still initializing|processing|indexing|starting;"
-         "still loaded|loading|deploying; model|endpoint|instance|server deploying|initializing|restarting|booting;"
-         "repository|file|resource|record locked",
-         "Device or resource busy"),
+         "still loaded|loading|deploying|created|provisioned|built|prepared; repository|file|resource|record locked;"
+         "model|endpoint|instance|server deploying|initializing|restarting|booting; estale; stale file handle;"
+         "not primary|master|leader & code|error|partition|replica; no primary|leader|master & replica|cluster|shard;"
+         "leader|primary changed|stepped_down|election|unavailable; masterdown; failover|switchover in progress",
+         "Device or resource busy",
+         unless="primary key"),
     Rule("connection", SPECIFIC,
          "econnreset|econnrefused|econnaborted|ehostunreach|enetunreach|epipe; connection refused|reset;"
          "actively refused; socket hang up; no route host; network|host unreachable; server gone away; broken pipe;"
          "bad record mac; connection broken; connection server ... failed; server running & accepting;"
-         "read only replica; connection limit reached",
+         "read only replica; connection limit reached; enetreset|enetdown|ehostdown; und err socket|closed;"
+         "errno 101|104|110|111|113; winerror 10053|10054|10060|10061|11001",
          "connect ECONNREFUSED 127.0.0.1:5432"),
     Rule("stream_interrupted", GENERAL,
          f"stream|body|response|transfer .. {_CUT}; incomplete chunked|read|message|stream; premature close|end|eof;"
@@ -71,7 +104,8 @@ RULES = (
          "transferencodingerror|chunkedencodingerror; stream removed|destroyed; decompressing|decompression; 中断",
          "The stream ended before the final event."),
     Rule("timeout", GENERAL,
-         "timeout; etimedout|esockettimedout; deadline exceeded|expired; took too long; no response .. within|after;"
+         f"timeout; etimedout|esockettimedout; deadline exceeded|expired; {TOO_SLOW}; no response .. within|after;"
+         f"{OVER} .. max .. time|duration|wait;"
          "超时; context canceled; operation aborted|canceled & aborterror|taskcanceledexception|499; time limit;"
          f"{OVER}|within|after # s|seconds|ms & execution|latency|responding|respond|waiting;"
          "not responding|responsive; unresponsive",
@@ -87,44 +121,80 @@ RULES = (
          "address .. unavailable; cannot assign requested address; bad connection; send|recv failure;"
          f"{CANNOT} read|send|write .. request|response & body|eof|socket; upstream .. {_CUT}; client closed request;"
          "error communicating; error occurred while sending; no connection; invalid http response; err http;"
-         "bad file descriptor; 连接 .. 断开|中断|重置",
+         "bad file descriptor; 连接 .. 断开|中断|重置|错误|异常; network .. failed|down; networkerror; error net;"
+         f"typeerror load failed; {CANNOT} .. receiving|sending data; bad status line; client os|payload error;"
+         f"{PEER} went|gone away; connection|link .. down|paused|issue|problem; streamable http error;"
+         f"{CANNOT} get|obtain|acquire|open|make .. connection",
          "Server disconnected without sending a response.",
-         unless="parsing|scanning|syntaxerror|eoferror"),
+         unless="parsing|scanning|syntaxerror|eoferror; fetch & 404 not found"),
     Rule("overloaded", GENERAL,
-         "service|server|backend|upstream|provider .. unavailable; 服务不可用",
+         "service|server|backend|upstream|provider .. unavailable; 服务 .. 不可用",
          "Service Unavailable"),
     Rule("server_error", GENERAL,
          "bad gateway; server error while processing; error .. on side|end; error occurred while processing request;"
          "transient|temporary .. error|failure|issue|problem; unexpected error during processing; unexpected token <;"
          "hash sum mismatch; mirror sync; try request again; can retry request; finish reason error; response failed;"
          "model error & 500; transient|intermittent; retryable true; can .. retried; safe retry; unexpected internal;"
-         "invalid character <; expected ... html; got|received|returned .. html;"
-         "error .. processing|handling|generating .. model|request & 500|502",
-         "Bad Gateway"),
+         "invalid character <; expected ... html; got|received|returned .. html; unexpected token .. upstream;"
+         "error .. processing|handling|generating .. model|request & 500|502; remote fatal error;"
+         f"{CANNOT} get|receive|obtain .. response .. {PEER}; not get|receive .. response",
+         "Bad Gateway",
+         unless="not|non transient; transient false"),
+    Rule("server_error", PLAIN,
+         "internal server error; failed|fault|problem|wrong|issue|snag|hiccup|trouble on end|side; retryable|retriable;"
+         "provider|server side issue|problem",
+         "Something failed on our end.",
+         unless="not|non retryable|retriable; nonretryableerror; retryable|retriable false|must"),
+    Rule("busy", PLAIN,
+         f"{PEER}|collection|index|sandbox|system .. {_CHANGING};"
+         f"{_WORK} {_UNDER_WAY} & 409|conflict|wait|resourceconflictexception;"
+         "already running|processing|in_progress|in_use & wait|finish|finishes|complete|completes|later;"
+         "wait|when|until|once .. finish|finishes|complete|completes|done & try|retry|already|wait",
+         "The collection is recovering.", only="model tool agent",
+         unless=f"{CANNOT} .. {_CHANGING}; must; invalid .. command|argument|value"),
     Rule("overloaded", PLAIN,
-         "try|retry|again|back|resend .. later|shortly|moment|soon|few_minutes|few_seconds|little_while; temporarily",
-         "Not now: come back in a few minutes."),
+         "try|retry|again|back|resend .. later|shortly|moment|soon|few_minutes|few_seconds|little_while; temporarily;"
+         "busy; not ready",
+         "Not now: come back in a few minutes.",
+         unless="ready review|merge"),
     Rule("server_error", LOOSE,
          "internal .. error|failure; server|backend|upstream|service .. error|failure; provider returned error;"
          "server encountered|error; error occurred .. streaming|generation|inference;"
          "内部错误|服务异常|服务器错误|系统错误; something went wrong; if .. persists; outage|incident;"
-         "cluster|service|server|site .. down; too much .. load|traffic;"
+         "cluster|service|server|site .. down;"
          f"{CANNOT} process|complete|handle|serve .. request & try_again|retry|later|time; upstream .. failed;"
-         "system error; unexpected .. status|state & server|upstream; 请重试|稍候",
-         "An internal error has occurred.",
-         unless="400|422"),
+         "system error; unexpected .. status|state & server|upstream; 请重试|稍候|系统异常;"
+         f"invalid|unexpected|bad|malformed|garbled .. response .. {PEER}; no|empty response|reply|answer from;"
+         f"{PEER} not answer|reply|respond; {PEER} .. unhealthy; run|send again & rolled_back|aborted",
+         "An internal error has occurred."),
     Rule("overloaded", LOOSE,
-         "status|code .. unavailable; busy; not ready; 稍后; wait .. moment|minute|seconds|before|while|bit;"
-         "resubmit; at moment; right now",
-         "The index is not ready.",
-         unless="400|422"),
+         "status|code .. unavailable; 稍后; wait .. moment|minute|seconds|before|while|bit;"
+         "resubmit; at moment; right|just now; hold on|off; queue & waited|dropped|expired|long;"
+         "at present & cannot|not|no; under pressure|strain|stress; waiting .. model|server|service; take .. break",
+         "We cannot take this right now."),
+    Rule("timeout", LOOSE,
+         "not|no ... in|within|after # s|seconds|ms|minutes; not|no ... within deadline; cannot|not .. in time;"
+         "too slow; stalled|hung|hanging",
+         "The page did not load in 30 seconds."),
+    Rule("stream_interrupted", LOOSE,
+         "received|got|read # .. # bytes; bytes .. remaining|still_expected; frame .. detached;"
+         "request|prediction|generation|download|upload .. interrupted;"
+         "other|remote end|side closed|stopped|dropped; stopped sending; nobody|nothing|no_one|not listening;"
+         "midway|partway|halfway; stop|finish reason abort|malformed_response",
+         "Received 40 of 90 bytes.",
+         unless="by user"),
     Rule("server_error", HINT,
-         "try again; unavailable; retry request; something went wrong; unexpected|unknown error; aborted|terminated",
-         "Something went wrong."),
-    # What is wrong with a request comes with a 4xx. Without one, a model's failure is seldom the caller's.
+         "try again; unavailable; retry; something went wrong; unexpected|unknown error; aborted|terminated;"
+         "another go|try|attempt; once more; resend; download .. failed; failed download; eintegrity",
+         "Something went wrong.",
+         unless="and|then try_again|retry; again|retry with|using; not|non|model|tool retry; abort & first|or;"
+                "lock file; 404"),
+    # What is wrong with a request comes with a 4xx. Without one, a model's failure is seldom the caller's,
+    # unless it speaks of the request's parts or of the account.
     Rule("server_error", HINT,
          "stream|chunk|upstream|provider|backend|inference|server|worker|response & error|failed|invalid|no|not;"
-         "api error",
-         "The provider failed.", only="model"),
+         "api error; request|prediction|completion failed; cannot process|complete|serve .. request; internal",
+         "The provider failed.", only="model",
+         unless="tokens; key; pay; only; schema"),
 )
 # fmt: on

@@ -74,7 +74,8 @@ RULES = (
          unless=f"{PARAMETER}|{_SETTING} .. {_RETIRED}; rate limit; support .. {_FEATURE}"),
     Rule("unsupported_feature", DECISIVE,
          f"not support|accept|handle .. {_FEATURE}; {_FEATURE} .. {_LACKS}; no endpoints .. support|handle;"
-         f"unsupported parameter tools; not .. chat|multimodal|vision model; operation .. {_LACKS} & model;"
+         "model .. text only; unsupported parameter tools; not .. chat|multimodal|vision model;"
+         f"operation .. {_LACKS} & model;"
          "model .. only supported|available in|with|on .. api|responses|name; unknown variant image url;"
          "not support thinking; response format ... unavailable|unsupported & json_schema|json_object;"
          "missing .. required .. image input; not accessible via .. endpoint; unsupported api model;"
@@ -88,7 +89,8 @@ RULES = (
          "cannot find model; notfounderror|not_found_error ... model; no allowed providers; no healthy deployments;"
          "unavailable model; model .. unavailable & 400|404|plan|tier|account;"
          "model ... unsupported & account|plan|api_version|integrator; model ended|removed|shut_down;"
-         "model no longer; model ... not servable; supported .. model names; cannot access model;"
+         "model deactivated|withdrawn; model no longer; model ... not servable; supported .. model names;"
+         "cannot access model;"
          "model_not_available & code|list",
          "The model `heron-9` does not exist.", only="model",
          unless="file|tool|function|item .. not found; model output|response; temporarily;"
@@ -107,7 +109,7 @@ RULES = (
          "only support|works .. stream|thinking mode; streaming required;"
          "invalid .. id & expected|must|only|characters; cannot use|specify|set both",
          "Unrecognized request argument supplied: verbosity", only="model",
-         unless="typeerror|valueerror & got; model output & empty"),
+         unless="typeerror|valueerror & got; model output & empty; deserialize|parse .. response|chunk|stream"),
     Rule("not_found", PLAIN,
          f"{_STORED} ... {ABSENT}; no such {_STORED}; cannot find .. {_STORED}",
          "The file file-17 was not found.", only="model",
@@ -117,13 +119,13 @@ RULES = (
          "Resource not found", only="model",
          unless="server error"),
     Rule("model_unavailable", PLAIN,
-         f"{CANNOT} load|loading model",
+         f"{CANNOT} load|loading .. model",
          "Failed to load model.", only="model"),
     Rule("bad_parameter", LOOSE,
          f"{BAD} request|value|type|input|format|{PARAMETER}; must; validation error|failed|exception; unprocessable;"
          "expected .. got|received|found; out range; not allowed; unsupported; may only; can only; not support",
          "size must be even",
-         unless="if .. persists"),
+         unless="if .. persists; must retried"),
     Rule("unsupported_feature", GENERAL,
          "not implemented; notimplementederror; operation|feature|capability .. unsupported;"
          "unsupported operation|feature; model .. not_support|unsupported; server|client not support",

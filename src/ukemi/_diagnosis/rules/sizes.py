@@ -1,7 +1,7 @@
 """Work that does not fit: the window, a size limit, memory, the disk."""
 
 from ukemi._diagnosis.rule import Rule
-from ukemi._diagnosis.rules.terms import ABOVE, CANNOT, DECISIVE, GENERAL, OVER, SPECIFIC, TOO_BIG
+from ukemi._diagnosis.rules.terms import ABOVE, CANNOT, DECISIVE, GENERAL, OVER, SPECIFIC, TOO_BIG, TOO_SLOW
 
 _WINDOW = (
     "context_length|context_window|context_size|context_limit|max_context|n_ctx|num_ctx|max_model_len|model_length"
@@ -42,10 +42,10 @@ RULES = (
          f"输入|prompt .. 过长|超长; prompt|input|conversation {ABOVE} .. max|model .. length|tokens;"
          "too many .. text bytes; input token count ... supports|limit|max; conversation .. length limit;"
          f"tokens in .. prompt|input ... exceed; {_INPUT} .. not_fit|no_longer_fits; {_INPUT} .. more tokens than;"
-         "context shift",
+         f"context shift; {_INPUT} ... tokens .. {ABOVE} .. model",
          "Your input exceeds the context window of this model.",
          unless="string too long; physical batch; rate limit; image|file|pdf .. exceeds|too_large;"
-                "websocket|grpc|buffer"),
+                f"websocket|grpc|buffer; {TOO_SLOW}"),
     Rule("context_overflow", GENERAL,
          f"{_WINDOW}; too many tokens; token limit .. {OVER}; {ABOVE} .. token limit; {ABOVE} .. max .. tokens",
          "Token limit exceeded.",
@@ -82,7 +82,8 @@ RULES = (
          f"{ABOVE} .. page|row limit; at most # ... batch",
          "The uploaded file is too large.",
          unless="usage|plan limit; too many open files; call stack; tool calls .. id; name .. too long; rate limit;"
-                "time|duration|concurrency limit; limit .. seconds|minute"),
+                f"time|duration|concurrency|retry|queue limit; limit .. seconds|minute; {TOO_SLOW};"
+                "max .. time|duration|wait|concurrent|concurrency|queue"),
     Rule("request_too_large", GENERAL,
          "too large|big",
          "too_large",

@@ -9,7 +9,12 @@ CANNOT = "cannot|failed|error|not_able"
 OVER = "exceeded|reached|hit|exhausted|surpassed|used_up|depleted|spent|breached"
 ABOVE = "exceeds|longer_than|larger_than|greater_than|bigger_than|more_than|beyond|over|above|overflows|surpasses"
 TOO_BIG = "too_long|too_large|too_big|oversized"
+TOO_SLOW = "took|take|waited|run .. too long"
 ABSENT = "not_found|not_exist|no_longer_exists|cannot_found"
 BAD = "invalid|incorrect|wrong|bad|malformed|illegal"
 BARRED = "not_allowed|not_permitted|unsupported|forbidden|prohibited"
+PEER = (  # the other side
+    "server|service|provider|upstream|backend|gateway|origin|peer|remote|host|proxy|endpoint|registry|mirror|cluster"
+    "|database|model|api|site|node|instance|worker"
+)
 PARAMETER = "parameter|argument|field|property|option|key|keyword|attribute"

@@ -16,7 +16,7 @@ RULES = (
          f"session .. {ABSENT}|expired|terminated|closed|deleted|invalid|no_longer_valid;"
          "invalid|unknown|missing|no session; no valid session; server not initialized;"
          "before initialization .. complete; sandbox .. not_found|not_running; target ... browser closed;"
-         "cursor .. not_found|expired; no such window; no conversation|session found",
+         "cursor .. not_found|expired; no such window; no conversation|session found; use detached frame",
          "Bad Request: No valid session ID provided",
          unless="log|sign in; token|credentials|sso; limit; client session; crashed; http 2; goaway; stream"),
     Rule("bad_arguments", DECISIVE,
@@ -61,7 +61,8 @@ RULES = (
          "error: unrecognized arguments: --fast", only=_ELSEWHERE),
     Rule("not_found", PLAIN,
          f"{ABSENT}; no such; enoent; {CANNOT} find|locate; unknown column|table|database|channel|user|id|field;"
-         "undefined table|column; cannot resolve .. repository|user|node; invalid object|column name; 不存在|未找到",
+         "undefined table|column; cannot resolve .. repository|user|node; invalid object|column name; 不存在|未找到;"
+         "no results|matches|records|rows found",
          "Order 1042 does not exist.", only=_ELSEWHERE,
          unless="no such host; server error; 5 server; host not found; remote name"),
     Rule("conflict", LOOSE,
@@ -69,7 +70,8 @@ RULES = (
          "The branch is already merged."),
     Rule("bad_arguments", LOOSE,
          "invalid|incorrect|bad|malformed|illegal; usage; too long|short; cannot empty",
-         "Invalid postcode.", only=_ELSEWHERE),
+         "Invalid postcode.", only=_ELSEWHERE,
+         unless="response from"),
     Rule("bad_arguments", HINT,
          "cannot; can only; missing; unknown; fatal; too many|few",
          "Shipped orders cannot be edited.", only="tool command",
