@@ -8,7 +8,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.exceptions import ModelRefusalError
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -197,6 +196,5 @@ def test_an_agent_that_wants_structured_output_does_not_ask_again_after_a_refusa
     provider.fail("refusal", always=True)
     model = LangChain().model(format, provider)
     agent = create_agent(model, response_format=ToolStrategy(Amount), middleware=[Recovery()])
-    with pytest.raises(ModelRefusalError):
-        agent.invoke({"messages": ["Go."]}, {"recursion_limit": 5})
+    assert not agent.invoke({"messages": ["Go."]}, {"recursion_limit": 5}).get("structured_response")
     assert len(provider.requests) == 1

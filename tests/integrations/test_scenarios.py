@@ -18,8 +18,7 @@ RAW_HISTORIES = {
     "one huge tool output",
 }
 NO_TEMPERATURE = ("unsupported parameter", "unsupported value")  # Pydantic AI does not send it to this model
-QUICK = ("overloaded twice", "fenced json", "unknown tool", "overflow", "no credit with another account", "bad key")
-QUICK += ("cut before content", "cut after content")
+QUICK = ("unknown tool", "overflow", "cut after content")
 
 
 def every():

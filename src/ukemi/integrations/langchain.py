@@ -28,7 +28,7 @@ with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
     from langchain.chat_models import init_chat_model
     from langchain_core.callbacks import BaseCallbackHandler
-    from langchain_core.exceptions import ModelError, ModelRefusalError, OutputParserException
+    from langchain_core.exceptions import ModelError, OutputParserException
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.runnables import Runnable
@@ -88,8 +88,6 @@ class Recovery(AgentMiddleware[Any, Any, Any]):
 
     def _ask(self, request: _Request) -> Steps[ModelResponse[Any]]:
         asked = request.asked
-        if asked.messages and _is_refusal(asked.messages[-1]):  # an agent that wants structured output asks again
-            raise ModelRefusalError("The model or its safety filter refused the request.")
         steps = self._models.ask(request, [asked.model])
         try:
             response: ModelResponse[Any] = yield from self._models.unless_repeated(
