@@ -25,8 +25,9 @@ def test_outcomes_come_in_order_and_a_second_run_resumes(desk_on_both, clock, ca
     assert [(each.item, each.value) for each in outcomes] == [
         *[(0, "done 0"), (1, "done 1"), (2, None), (3, "done 3"), (0, "done 0")]
     ]
-    said = "0 reused, 4 ran; 1 paused_for_review, 3 succeeded. One review is open: ukemi review show "
-    assert said + outcomes[2].review_id in capsys.readouterr().err
+    said = "0 reused, 4 ran; 1 paused_for_review, 3 succeeded. One review is open: "
+    [line] = [line for line in capsys.readouterr().err.splitlines() if said in line]
+    assert line.endswith(f"ukemi review show {outcomes[2].review_id}")
     desk_on_both.decide("answer", "that")
     assert [each.reused for each in handle.map(range(5))] == [True, True, False, True, False]
     assert "3 reused, 2 ran; 5 succeeded." in capsys.readouterr().err

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 
@@ -130,3 +132,27 @@ def test_bare_review_walks_through_the_open_ones_on_a_terminal(desk, handle):
 @pytest.mark.slow
 def test_a_batch_shows_a_progress_bar_on_a_terminal(desk):
     assert "0/3" in on_a_terminal(desk, ["-c", "import ukemi; ukemi.task(lambda n: n).map(range(3))"])
+
+
+def pasted(line, folder):
+    """What a shell in `folder` prints for the command at the end of `line`."""
+    command = re.search(r"(UKEMI_JOURNAL=\S+ )?ukemi review .*", line)[0]
+    program = f"{shlex.quote(sys.executable)} -m ukemi review"
+    shell = ["sh", "-c", command.replace("ukemi review", program)]
+    return subprocess.run(shell, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.slow
+def test_commands_work_as_printed_when_only_the_script_names_the_journal(sqlite_location, tmp_path):
+    ukemi.configure(journal=sqlite_location)
+    handle = ukemi.task(once_per="n", name="handle")(lambda n: ukemi.ask("By how much?", ["-1", "1"]))
+    with pytest.raises(errors.TaskIncomplete) as raised:
+        handle(1)
+    [first] = [line for line in pasted(str(raised.value), tmp_path).splitlines() if line.startswith("1.")]
+    pasted(first, tmp_path)
+    assert handle(1) == "-1"
+
+
+def test_a_task_without_a_key_is_not_said_to_resume_with_its_script(desk):
+    outcome = incomplete(ukemi.task(name="handle")(lambda: ukemi.ask("Well?")))
+    assert "would start a new task" in run("review", "answer", outcome.review_id, "yes")

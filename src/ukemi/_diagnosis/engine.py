@@ -18,7 +18,7 @@ from ukemi._diagnosis.phrases import Passage
 from ukemi._diagnosis.reading import Reading
 from ukemi._diagnosis.redact import redact
 from ukemi._diagnosis.rule import UserRule, UserRules, Weight
-from ukemi._diagnosis.text import clean, shorten
+from ukemi._diagnosis.text import clean, shorten, with_full_stop
 from ukemi._diagnosis.weigh import Finding, confidence, findings, what_decided
 from ukemi._diagnosis.words import tokens, words_in
 
@@ -231,5 +231,4 @@ def _clip(quote: str) -> str:
 
 
 def _sentence(summary: str, quote: str) -> str:
-    sentence = f"{summary.rstrip('.')}: {quote}" if quote else summary
-    return sentence if sentence.rstrip("\"')]").endswith((".", "?", "!", "\u2026", "\u3002")) else f"{sentence}."
+    return with_full_stop(f"{summary.rstrip('.')}: {quote}" if quote else summary)

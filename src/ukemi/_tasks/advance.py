@@ -121,7 +121,7 @@ def _commit(journal: Journal, claim: Claim, ending: Ending) -> float | None:
         task = read_task(changes.connection, claim.task.id, lock=True)
         if task is None:
             return None
-        if task.fence != claim.task.fence:
+        if task.holder != claim.task.holder:
             return LOOK_AGAIN_S if task.state == RUNNING else task.delay
         return conclude(changes, task, claim.policy, ending, claim.hint)
 
@@ -135,4 +135,6 @@ def _hint(task: TaskRecord, memos: Memos) -> str | None:
             lines.append(f"A person has approved the call {memo['call']}. Make it with exactly these arguments.")
         elif memo["answer"] != APPROVE:
             lines.append(f"A person has rejected the call {memo['call']}. Do not make it.")
+        elif memo.get("spent"):
+            lines.append(f"The approved call {memo['call']} has been made. Do not make it again.")
     return "\n".join(filter(None, lines)) or None

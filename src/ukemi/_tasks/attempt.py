@@ -17,7 +17,7 @@ from ukemi._calls.explain import chain
 from ukemi._calls.frames import Bounds, Frame, Setback, bounds_here, running
 from ukemi._calls.loop import recovering
 from ukemi._calls.run import Run
-from ukemi._calls.work import Failure
+from ukemi._calls.work import MAY_HAVE_ACTED, Failure
 from ukemi._cascade.partial import Partial
 from ukemi._cascade.report import ReportEntry
 from ukemi._cascade.steps import Steps, Store
@@ -113,6 +113,7 @@ class Attempt:
             return Ending(error=known("AGENT.DECLARED.NEEDS_DECISION", why))
         swallowed = root.last_model_setback
         if swallowed and self._definition.recipe.check is None and not isinstance(value, Partial):
+            swallowed = next((each for each in root.blocks if each.diagnosis.cause == "policy"), swallowed)
             self.error = swallowed.error
             return _of_setback(swallowed)
         try:
@@ -128,17 +129,21 @@ class Attempt:
         raised = [link for error in (self.error, *(block.error for block in root.blocks)) for link in _own(error)]
         escalated = [each for each in raised if isinstance(each, EscalateError)]
         asked = (each for each in escalated if not isinstance(each, OutcomeUnknown | TaskIncomplete))
-        inner = (each.outcome.review_id for each in escalated if isinstance(each, TaskIncomplete) and each.outcome)
+        called = (each for each in escalated if isinstance(each, TaskIncomplete) and each.outcome)
+        inner = next((each for each in called if each.outcome.review_id), None)
         if question := self._handle.question or next(map(_question, asked), None):
             ending = replace(ending, error=known("AGENT.DECLARED.NEEDS_DECISION", question.needed), question=question)
         elif ending.error and any(isinstance(each, Rejected) for each in chain(self.error)):
             ending = replace(ending, error=replace(ending.error, evidence=REJECTED))
+        elif inner and not ending.error:  # a tool or an agent has met that task's review, and the body swallowed it
+            ending = replace(ending, error=known("AGENT.DECLARED.NEEDS_DECISION", str(inner)))
         return replace(
             ending,
             tried=tuple(filter(None, map(_what_was_tried, root.entries)))[-MOST_TRIED:],
             effect_ids=tuple(dict.fromkeys(each.effect_id for each in raised if isinstance(each, OutcomeUnknown))),
             traceback=_where(self.error) if ending.error and ending.source is None else None,
-            awaited_review=next(inner, None),
+            awaited_review=inner.outcome.review_id if inner else None,
+            unsafe=ending.unsafe or (MAY_HAVE_ACTED if root.acted else None),
             memos=dict(self._handle.approvals),
         )
 

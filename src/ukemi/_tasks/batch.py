@@ -29,6 +29,7 @@ from ukemi._tasks.decisions import resume_settled
 from ukemi._tasks.definition import Definition
 from ukemi._tasks.direct import LONGEST_SLEEP_S
 from ukemi._tasks.ending import Ending
+from ukemi._tasks.handle import enclosing_fence
 from ukemi._tasks.outcome import Outcome
 from ukemi._tasks.progress import progress_bar, summary
 from ukemi._tasks.record import TaskRecord
@@ -113,6 +114,7 @@ class Batch:
         reused: set[str] = set()
         for chunk in chunks(drafts):
             with changing(journal) as changes:
+                enclosing_fence()(changes.connection)
                 reused |= store(changes, self._definition, chunk, batch_id)
                 changes.due += [each.id for each in chunk if each.id not in reused]  # workers may share the batch
         return reused

@@ -6,10 +6,13 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, bindparam, select
 
+from ukemi._calls.work import MAY_HAVE_ACTED
 from ukemi._cascade.policy import Policy
 from ukemi._diagnosis.catalogue import known
 from ukemi._diagnosis.redact import redact
+from ukemi._diagnosis.text import with_full_stop
 from ukemi._effects.entry import SHORT_ID, read_entry
+from ukemi._journal.default import command_line
 from ukemi._journal.tables.effects import effects
 from ukemi._reviews.review import HAPPENED, NOT_HAPPENED, Escalation
 from ukemi._reviews.store import is_open, open_review
@@ -61,13 +64,13 @@ def conclude(
     }
     write_memos(changes.connection, task.id, ending.memos)
     changes.move([task], verdict.change, values, delay=verdict.delay, details=details)
-    cause = f"{ending.error.root_cause} " if ending.error else ""
+    cause = f"{with_full_stop(ending.error.root_cause)} " if ending.error else ""
     if state == states.WAITING or (state == states.QUEUED and ending.cut == "crash"):
         step = {"step": "retry", "reason": verdict.reason, "delay_s": verdict.delay}
         message = f"{cause}Next: retry in {verdict.delay:g} s ({verdict.reason})."
         changes.tell(task, "recovery_attempted", message, tier=1, attempts_left=details["attempts_left"], **step)
     elif is_new or state == states.FAILED:
-        next_step = f"It waits for a person: ukemi review show {review_id}" if is_new else "It has failed."
+        next_step = f"It waits for a person: {command_line(f'review show {review_id}')}" if is_new else "It has failed."
         facts = {"action": ending.error and ending.error.action, "reason": verdict.reason, "review_id": review_id}
         changes.tell(task, "escalated", cause + next_step, tier=4, nested=False, **facts)
     elif review_id:
@@ -100,6 +103,14 @@ def _with_what_the_journal_knows(connection: Connection, task: TaskRecord, endin
     return ending
 
 
+def _warning(task: TaskRecord, ending: Ending) -> str | None:
+    if task.unsafe:
+        return f"The tool {task.unsafe} has started, and running the task again repeats it."
+    if ending.unsafe == MAY_HAVE_ACTED:
+        return "A model's provider may have run its own tools, and running the task again sends that request again."
+    return None
+
+
 def _escalation(connection: Connection, task: TaskRecord, ending: Ending, verdict: Verdict) -> Escalation:
     found = ending.error
     question = ending.question or Question("failure", found.action if found else "Decide whether it may run again.")
@@ -120,7 +131,7 @@ def _escalation(connection: Connection, task: TaskRecord, ending: Ending, verdic
         error=found.to_dict() if found else None,
         traceback=ending.traceback if question.kind == "failure" else None,
         tried=(*tried, *ending.tried)[-_MOST_TRIED:],
-        warning=task.unsafe and f"The tool {task.unsafe} has started, and running the task again repeats it.",
+        warning=_warning(task, ending),
         answers=question.answers,
         subject=question.subject,
         memo=question.memo,

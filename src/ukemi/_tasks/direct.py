@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from sqlalchemy import Connection
+
 from ukemi._calls.frames import bounds_here
 from ukemi._cascade.steps import Sleep, Steps, Store
+from ukemi._diagnosis.text import with_full_stop
 from ukemi._journal.database import Journal
+from ukemi._journal.default import command_line
 from ukemi._tasks import places
 from ukemi._tasks.advance import advancing
 from ukemi._tasks.changes import changing, subject
 from ukemi._tasks.decisions import resume_settled
 from ukemi._tasks.definition import Definition
+from ukemi._tasks.handle import enclosing_fence
 from ukemi._tasks.operations import find_task
 from ukemi._tasks.record import SHORT_ID, TaskRecord
 from ukemi._tasks.states import PARTIAL, SUCCEEDED
@@ -26,7 +31,7 @@ LONGEST_SLEEP_S = 300.0  # then it looks whether the task has been cancelled
 
 def running_here(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[Any]:
     drafted, bounds = draft(definition, args, kwargs), bounds_here()
-    journal, reused = yield Store(partial(_store, definition, drafted))
+    journal, reused = yield Store(partial(_store, definition, drafted, enclosing_fence()))
     watches: list[Watch] = []
 
     def place(definition: Definition, watch: Watch) -> Any:
@@ -47,9 +52,10 @@ def running_here(definition: Definition, args: Sequence[Any], kwargs: Mapping[st
     raise TaskIncomplete(_standing(task), outcome=outcome) from (watches[0].error if watches else None)
 
 
-def _store(definition: Definition, drafted: Draft) -> tuple[Journal, bool]:
+def _store(definition: Definition, drafted: Draft, fence: Callable[[Connection], None]) -> tuple[Journal, bool]:
     journal = task_journal()
     with changing(journal, subject(drafted.id), durable=False) as changes:  # its commit or first effect is durable
+        fence(changes.connection)
         reused = bool(store(changes, definition, [drafted]))
     if drafted.key is not None and not reused:
         resume_settled(journal, task_id=drafted.id)
@@ -57,6 +63,6 @@ def _store(definition: Definition, drafted: Draft) -> tuple[Journal, bool]:
 
 
 def _standing(task: TaskRecord) -> str:
-    cause = f" {task.error['root_cause']}" if task.error else ""
+    cause = f" {with_full_stop(task.error['root_cause'])}" if task.error else ""
     command = f"review show {task.review_id}" if task.review_id else f"why {task.id[:SHORT_ID]}"
-    return f"{task.title} is not done: its state is {task.state}.{cause} See: ukemi {command}"
+    return f"{task.title} is not done: its state is {task.state}.{cause} See: {command_line(command)}"

@@ -7,7 +7,7 @@ import sys
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from hashlib import sha256
@@ -17,7 +17,7 @@ from typing import Any, NoReturn, Protocol
 from sqlalchemy import Connection, bindparam, select
 
 from ukemi import _clock
-from ukemi._calls.frames import Frame, Setback, running
+from ukemi._calls.frames import Frame, Setback, bounds_here, running
 from ukemi._cascade.steps import Steps, Store
 from ukemi._diagnosis.catalogue import known
 from ukemi._diagnosis.redact import redact
@@ -34,7 +34,8 @@ from ukemi.errors import EscalateError, FatalError
 
 APPROVAL = "approval:"
 
-_FENCE = select(tasks.c.fence).where(tasks.c.id == bindparam("wanted")).with_for_update(key_share=True)
+_FENCE = select(tasks.c.fence, tasks.c.process).where(tasks.c.id == bindparam("wanted"))
+_FENCE = _FENCE.with_for_update(key_share=True)
 
 enclosing_step: ContextVar[str] = ContextVar("ukemi_step", default="")
 
@@ -56,6 +57,7 @@ class Handle:
     def __init__(self, journal: Journal, claim: Claim, pulse: Pulse) -> None:
         self._journal, self._task, self._pulse = journal, claim.task, pulse
         self.id, self.type = claim.task.id, claim.task.type
+        self._outer = bounds_here().task  # the task that has called this one
         self.memos: Memos = dict(claim.memos)
         self.approvals: Memos = {}  # those that this attempt has looked up, and whether it has made their calls
         self.question: Question | None = None  # the first that has no answer
@@ -73,11 +75,8 @@ class Handle:
         # An effect that has passed the fence is seen through: to stop it now would leave its outcome unknown.
         if busy_for and self._pulse.lost_at is not None and not is_in_effect():
             raise self._abandoned()
-        now, loop = _clock.active.now(), running_loop()
-        caller = sys.modules["asyncio"].current_task(loop) if loop else threading.get_ident()
-        with self._lock:
-            self._busy = {other: end for other, end in self._busy.items() if end > now} | {caller: now + busy_for}
-            self._pulse.alive_until = max(self._busy.values())
+        loop = running_loop()
+        self._keep_alive(sys.modules["asyncio"].current_task(loop) if loop else threading.get_ident(), busy_for)
 
     def fence(self, connection: Connection) -> None:
         self._require_claim(connection)
@@ -88,6 +87,9 @@ class Handle:
 
     def starts_unsafe(self, tool: str) -> None:
         """Written before the tool runs, so that a crash does not forget it."""
+        for memo in list(self._starting.values()):
+            if memo["tool"] == tool:
+                memo["spent"] = True
         with self._journal.write(subject(self.id)) as connection:
             self.fence(connection)
             if not self._unsafe_is_stored:
@@ -95,9 +97,10 @@ class Handle:
         self._unsafe_is_stored = True
 
     def approval(self, tool: str, arguments: Mapping[str, Any]) -> Steps[None]:
+        """An approval is `spent` by one call, unless the tool is idempotent or the ledger keeps it from repeating."""
         key = _approval_key(tool, arguments)
-        memo = self.memos.get(key)
-        if memo is None:
+        memo = self.approvals.get(key) or self.memos.get(key)
+        if memo is None or memo.get("spent"):
             self.pause(self._ask_to_approve(key, tool, arguments))
         if memo["answer"] != APPROVE:
             raise Rejected(f"{memo['by']} rejected the call {memo['call']}. Do not make it in another way.")
@@ -106,8 +109,15 @@ class Handle:
         self._starting[key] = memo | {"made": True}
 
     def starts_call(self, tool: str, arguments: Mapping[str, Any]) -> None:
-        if self._starting and (made := self._starting.pop(key := _approval_key(tool, arguments), None)):
-            self.approvals[key] = made
+        if not self.approvals:
+            return
+        key, frame = _approval_key(tool, arguments), running.get()
+        with self._lock:
+            is_spent = self.approvals.get(key, {}).get("spent")
+            if made := self._starting.pop(key, None):
+                self.approvals[key] = made | {"spent": not (frame and frame.contains_effects)}
+        if is_spent:  # by the same call, made side by side with this one
+            self.pause(self._ask_to_approve(key, tool, arguments))
 
     def pause(self, question: Question) -> NoReturn:
         """The task waits for an answer, whether or not the exception is swallowed."""
@@ -138,8 +148,19 @@ class Handle:
         memos = (self.memos | self.approvals).items()
         return {key: memo for key, memo in memos if key.startswith(APPROVAL) and is_unmade(memo)}
 
+    def _keep_alive(self, caller: object, busy_for: float) -> None:
+        now = _clock.active.now()
+        with self._lock:
+            self._busy = {other: end for other, end in self._busy.items() if end > now} | {caller: now + busy_for}
+            self._pulse.alive_until = max(self._busy.values())
+        if isinstance(self._outer, Handle):
+            self._outer._keep_alive(caller, busy_for)
+
     def _ask_to_approve(self, key: str, tool: str, arguments: Mapping[str, Any]) -> Question:
         call = f"{tool}({json.dumps(redacted(dict(arguments)), ensure_ascii=False)})"
+        if key in self.memos:
+            again = f"Approve {call} once more? It has been called already, so this would repeat it."
+            return Question("approval", redact(again), (APPROVE, REJECT), key, {"tool": tool, "call": call})
         unmade = self.unmade_calls().items()
         replaced = {other: memo for other, memo in unmade if memo["tool"] == tool and other not in self._starting}
         instead = "".join(
@@ -149,11 +170,18 @@ class Handle:
         return Question("approval", redact(f"Approve {call}?{instead}"), (APPROVE, REJECT), key, memo)
 
     def _require_claim(self, connection: Connection) -> None:
-        if connection.scalar(_FENCE, {"wanted": self.id}) != self._task.fence:
+        row = connection.execute(_FENCE, {"wanted": self.id}).first()
+        if row is None or tuple(row) != self._task.holder:
             raise self._abandoned()
 
     def _abandoned(self) -> Abandoned:
         return Abandoned(f"attempt {self._task.attempts} of task {self.id[:SHORT_ID]} has been abandoned")
+
+
+def enclosing_fence() -> Callable[[Connection], None]:
+    """For the transaction that stores a task: an attempt that may start no effect may not have another start one."""
+    task = bounds_here().task
+    return (lambda _: None) if task is None or is_in_effect() else task.fence
 
 
 def is_in_effect() -> bool:

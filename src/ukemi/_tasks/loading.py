@@ -12,6 +12,7 @@ from sqlalchemy import select
 
 from ukemi._cascade.events import DEFAULT_WORKSPACE
 from ukemi._journal.database import Journal
+from ukemi._journal.default import command_line
 from ukemi._journal.tables.tasks import LIVE_TICK, STOPPED_SCHEDULE, tasks
 from ukemi._tasks.changes import changing
 from ukemi._tasks.definition import definitions
@@ -63,7 +64,8 @@ def start_schedules(journal: Journal) -> None:
                 STOPPED_SCHEDULE, tasks.c.workspace == workspace, tasks.c.name == each.name
             )
             if tick := changes.connection.scalar(stopped):
-                _log.warning("ukemi: %s was cancelled. To have it tick again: ukemi tasks retry %s", each.name, tick)
+                command = command_line(f"tasks retry {tick}", follows_command=True)
+                _log.warning("ukemi: %s was cancelled. To have it tick again: %s", each.name, command)
             else:
                 changes.schedule(workspace, each.name, each.type, each.every, last=None)
 

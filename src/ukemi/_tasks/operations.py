@@ -48,6 +48,13 @@ def find_task(journal: Journal, task_id: str, *, workspaces: Collection[str] | N
     return found[0]
 
 
+def has_no_key(journal: Journal, review_id: str) -> bool:
+    """Whether a task waits on this review that its caller would not find again."""
+    keyless = select(tasks.c.id).where(tasks.c.review_id == review_id, tasks.c.key.is_(None), tasks.c.every.is_(None))
+    with journal.read() as connection:
+        return connection.scalar(keyless.limit(1)) is not None
+
+
 def timeline(journal: Journal, task: TaskRecord) -> list[Moment]:
     with journal.read() as connection:
         return read_timeline(connection, task.id)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
+from ukemi._journal.default import command_line
 from ukemi._tasks.states import STATES
 
 
@@ -33,5 +34,5 @@ def summary(name: str, states: Mapping[str, int], reused: int, ran: int, reviews
     counts = ", ".join(f"{states[state]} {state}" for state in STATES if state in states)
     line = f"ukemi: {name}: {reused} reused, {ran} ran; {counts}."
     if len(reviews) == 1:
-        return f"{line} One review is open: ukemi review show {next(iter(reviews))}"
-    return f"{line} {len(reviews)} reviews are open: ukemi review" if reviews else line
+        return f"{line} One review is open: {command_line(f'review show {next(iter(reviews))}')}"
+    return f"{line} {len(reviews)} reviews are open: {command_line('review')}" if reviews else line

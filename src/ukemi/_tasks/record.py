@@ -60,6 +60,11 @@ class TaskRecord:
         return call_title(self.name.rpartition(".")[2], self.key or self.arguments)
 
     @property
+    def holder(self) -> tuple[int, str | None]:
+        """The attempt that may act. A database that crashes can forget a claim, and give its fence to another."""
+        return self.fence, self.process
+
+    @property
     def delay(self) -> float | None:
         """The seconds until it is next due, or None if nothing happens to it without a person."""
         return None if self.due_at is None else max(self.due_at - self.now, 0.0)

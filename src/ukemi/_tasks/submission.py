@@ -21,7 +21,7 @@ from ukemi._observe import bus
 from ukemi._tasks.changes import UNTRIED, Changes, changing, subject
 from ukemi._tasks.definition import Definition
 from ukemi._tasks.engine import refuse_temporal_without_postgres
-from ukemi._tasks.handle import Handle
+from ukemi._tasks.handle import Handle, enclosing_fence
 from ukemi._tasks.outcome import Outcome
 from ukemi._tasks.record import SHORT_ID, TASKS, TaskRecord, read_tasks
 from ukemi._tasks.states import FINISHED
@@ -111,6 +111,7 @@ def submit(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any
         raise TypeError("a worker finds a task by its name, so a function without one needs name=")
     drafted = draft(definition, args, kwargs)
     with changing(task_journal(), subject(drafted.id)) as changes:
+        enclosing_fence()(changes.connection)
         finished = store(changes, definition, [drafted])
         [task] = read_by_ids(changes.connection, [drafted.id])
         changes.due += [] if task.due_at is None else [task.id]

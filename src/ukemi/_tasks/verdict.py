@@ -103,12 +103,15 @@ def _obstacle(policy: Policy, ending: Ending, found: Diagnosis) -> str | None:
 def _shared_cause(task: TaskRecord, ending: Ending, found: Diagnosis) -> str | None:
     """None for whatever is about this task's own input."""
     is_model = found.error_code.startswith("MODEL.")
-    if found.cause in CREDENTIAL_CAUSES:
-        return f"{found.error_code} {found.cause}" + ("" if is_model else f" {ending.source or task.name}")
+    if found.cause in CREDENTIAL_CAUSES and not is_model:
+        return f"{found.error_code} {found.cause} {ending.source or task.name}"
     if found.kind == "transient" and found.cause not in ("declared_retryable", "empty_output"):
         return f"outage {ending.source or f'{task.name} {found.cause}'}"
-    if found.cause in _SET_UP or (found.cause == "permission" and is_model):
+    # One account's models are refused in the same words, and another provider's in its own.
+    if found.cause in _SET_UP or (found.cause in ("permission", *CREDENTIAL_CAUSES) and is_model):
         return f"{found.error_code} {_NUMBERS.sub('', found.root_cause)}"
     if found.cause in ("bug", "permission"):
         return f"{task.name} {found.root_cause}"
+    if found.kind == "unknown":  # only the same words from the same line show that it is the same
+        return f"{task.name} {found.root_cause} {ending.source or ending.traceback}"
     return None

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ukemi._cli.commands.tasks import Guidance, Limit, Workspace
+from ukemi._cli.commands.tasks import Guidance, Limit, Workspace, queued
 from ukemi._cli.output import AsJson, moment, person, print_fields, print_json, print_table, printable
+from ukemi._journal.default import command_line
 from ukemi.errors import AgentTickError
 
 if TYPE_CHECKING:
@@ -104,15 +105,17 @@ def fail(review_id: ReviewId, note: Note = None, as_json: AsJson = False) -> Non
 
 def _decide(review_id: str, action: Action, text: str | None, as_json: bool = False) -> None:
     from ukemi._journal.database import existing_journal
+    from ukemi._reviews.store import find_review
     from ukemi._tasks.decisions import decide_review
+    from ukemi._tasks.operations import has_no_key
 
-    review = decide_review(existing_journal(), review_id, action, by=person(), text=text)
+    journal = existing_journal()
+    keyless = has_no_key(journal, find_review(journal, review_id).id)
+    review = decide_review(journal, review_id, action, by=person(), text=text)
     if as_json:
         print_json(review.to_dict())
         return
-    result = {"skip": "skipped.", "fail": "marked as failed."}.get(
-        action, "queued. A worker, or your script run again, goes on from here."
-    )
+    result = {"skip": "skipped.", "fail": "marked as failed."}.get(action, queued(keyless))
     answered = f"Answered: {review.answer}. " if action == "answer" else ""
     print(printable(f"{answered}{'1 task is' if review.waiting == 1 else f'{review.waiting} tasks are'} {result}"))
 
@@ -167,9 +170,9 @@ def _print_review(review: Review) -> None:
     print_fields(
         {
             "Review": f"{review.id}, opened {moment(review.opened_at)} in workspace {review.workspace}",
-            "Task": _tasks(review) + (f" (ukemi tasks --review {review.id})" if review.waiting > 1 else ""),
+            "Task": _tasks(review) + (f" ({_next(f'tasks --review {review.id}')})" if review.waiting > 1 else ""),
             "Agent": said.agent,
-            "Attempts": f"{said.attempts} (ukemi why {review.task_id[:SHORT_ID]})",
+            "Attempts": f"{said.attempts} ({_next(f'why {review.task_id[:SHORT_ID]}')})",
             "Last error": f"{error['error_code']}: {error['root_cause']}" if error and is_failure else None,
             "Traceback": said.traceback,
             "Tried": "\n".join(said.tried) or ("nothing else" if said.kind == "failure" else None),
@@ -191,5 +194,10 @@ def _command(review: Review, option: Option) -> str:
 
     argument = {"answer": f" {shlex.quote(option.answer)}" if option.answer else " ANSWER"}.get(option.action, "")
     if option.answer and (len(option.answer) > 30 or option.answer.startswith("-")):
-        argument = f" {option.number}"
-    return f"ukemi review {option.action} {review.id}{argument}"
+        is_taken = str(option.number) in map(str.strip, review.escalation.answers)  # as the words of another option
+        argument = f" --{argument}" if is_taken else f" {option.number}"
+    return _next(f"review {option.action} {review.id}{argument}")
+
+
+def _next(words: str) -> str:
+    return command_line(words, follows_command=True)

@@ -100,7 +100,7 @@ def retry(task_id: TaskId, guidance: Guidance = None, as_json: AsJson = False) -
 
     task = retry_task(existing_journal(), task_id, by=person(), guidance=guidance)
     repeats = f" It will repeat the tool {task.unsafe}." if task.unsafe else ""
-    _report(task, f"is queued: a worker, or your script run again, takes it from here.{repeats}", as_json)
+    _report(task, f"is {queued(task.key is None and not task.every)}{repeats}", as_json)
 
 
 @app.command()
@@ -112,6 +112,12 @@ def cancel(task_id: TaskId, as_json: AsJson = False) -> None:
     task = cancel_task(existing_journal(), task_id, by=person())
     stops = " Its schedule stops until you retry it." if task.every else ""
     _report(task, f"is cancelled.{stops}", as_json)
+
+
+def queued(keyless: bool) -> str:
+    if keyless:
+        return "queued for `ukemi worker MODULE`. Without once_per, your script run again would start a new task."
+    return "queued. A worker, or your script run again, goes on from here."
 
 
 def _print_task(task: TaskRecord, moments: list[Moment]) -> None:
