@@ -51,7 +51,7 @@ _PARAMETER = _patterns(
     r"\bparam[\"']?[:=] ?[\"']([^\"'\s]{1,80})[\"']",
     r"\b([a-z_]{1,40}): \d{1,10} > \d",
     r"loc[\"']: ?[\[(](?:[^\])]{0,100}, ?)?[\"'](\w{1,60})[\"'],?[\])]",
-    r"([A-Za-z_][\w.]{0,80}): Extra inputs",
+    r"\b([A-Za-z_][\w.]{0,80}): Extra inputs",
     rf"(?:[Pp]arameter|[Aa]rgument|[Ff]ield|[Pp]roperty|nknown name|ted value|Invalid|support|for)s?:? \[?{_QUOTED}",
     rf"(?:[Pp]aram(?:eter)?s?|[Aa]rguments?|supplied|[Ff]ield|supported \w\w[\w ]{{1,20}} model): \[?{_NAME}\b(?! \w)",
     rf"extraneous key {_NAME}",

@@ -68,7 +68,8 @@ class Phrase:
             if (found := pattern.search(passage.line)) is None:
                 return None
             start, end = found.span()
-        return passage.line.count(" ", 0, start), passage.line.count(" ", 0, end)
+        first = passage.line.count(" ", 0, start)
+        return first, first + passage.line.count(" ", start, end)
 
 
 class Index(Generic[T]):

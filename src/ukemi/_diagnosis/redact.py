@@ -11,7 +11,8 @@ _MOST_SECRETS = 1024  # a gateway meets a key for each client
 
 _NAME = r"(?:(?:api|access|private|secret|subscription)[_-]?key|secret|passw(?:or)?d|(?<=[\w\"\'-])token|credential)"
 _VALUE = r"[^\s\"'\\&,;<>(){}\[\]]"
-_NAMED = "key|secret|passw|token=|token:|token\"|token'|token\\|token =|credential"
+_NAMED = "name="  # a cue that is found by `_NAME_AND_VALUE`, since the bare words are common in errors
+_NAME_AND_VALUE = re.compile(r"(?:key provided|key|secret|passw(?:or)?d|token|credential)\\?[\"']?\s{0,3}[:=]")
 _PREFIXES = r"sk-|[sr]k_(?:live|test)_|gsk_|xai-|hf_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|whsec_|AIza"
 # A pattern is tried only if the text, in lower case, has one of its cues. It keeps its first group and masks the rest.
 # fmt: off
@@ -40,7 +41,7 @@ _SHAPES = tuple((cues.split("|"), shape) for cues, shape in (
     ("/bot", r"(/bot)\d{6,12}:[\w-]{30,}"),
 ))
 # fmt: on
-_CUES = {cue for cues, _ in _SHAPES for cue in cues}
+_CUES = {cue for cues, _ in _SHAPES for cue in cues} - {_NAMED}
 
 _known: dict[str, None] = {}
 
@@ -58,7 +59,10 @@ def redact(text: str) -> str:
     for secret in sorted(filter(text.__contains__, list(_known)), key=len, reverse=True):
         text = text.replace(secret, MASK)
     lowered = text.lower()
-    if present := set(filter(lowered.__contains__, _CUES)):
+    present = set(filter(lowered.__contains__, _CUES))
+    if _NAME_AND_VALUE.search(lowered):
+        present.add(_NAMED)
+    if present:
         for cues, shape in _SHAPES:
             if not present.isdisjoint(cues):
                 text = re.sub(shape, rf"\1{MASK}", text)

@@ -31,17 +31,16 @@ _DATE = (
 )
 _ABOUT = r"(?:(?:about|approximately|approx\.|around|roughly|at least|another|up to|in) |~){0,2}"
 _SENTENCES = re.compile(
-    r"(?:again|retry|another (?:try|go|attempt)|be retried|resets?|back|resend|resubmit|try|available|lifted|refills?"
-    r"|lifts|refreshe?s?|renews?|resumes?|regain access|clears?|(?:cooldown|ban|block|limit|window) (?:ends|expires))"
+    r"(?<![a-z])(?:(?:again|retry|another (?:try|go|attempt)|be retried|resets?|back|resend|resubmit|try|available"
+    r"|lifted|lifts|refills?|refreshe?s?|renews?|resumes?|regain access|clears?"
+    r"|(?:cooldown|ban|block|limit|window) (?:ends|expires))"
     r"(?: (?!failed|gave|timed)[a-z]{1,10}){0,3}?:? (?:in|after|at|on|once):? "
     r"|(?:wait(?: for| of| until| time)?|retry[ _-]?(?:after|delay)|(?:back|hold) off(?: for)?|cool ?down(?: for| of)?"
-    r"|(?:blocked|limited|banned|pause) (?:for|until)|give it):? "
+    r"|(?:blocked|limited|banned|pause) (?:for|until)|give it):? )"
 )
 _AMOUNT = re.compile(rf"{_ABOUT}(?:{_DATE}|{_DURATION}|(?P<bare>{_NUMBER})(?=[.,;)\"']?(?:$|\n)|[.,;)\"'](?!\d)))")
 # A client that announces its own backoff, or adds up what it has waited.
-_NOT_ASKED = re.compile(
-    r"(?:total|max|maximum|lock|going to|about to|automatically|'ll|trying)(?: retry)? \Z|(?:auto-|[a-z])\Z"
-)
+_NOT_ASKED = re.compile(r"(?:total|max|maximum|lock|going to|about to|automatically|'ll|trying)(?: retry)? \Z|auto-\Z")
 _OUR_OWN = ("retry", "try", "wait", "be retried")
 _FIELDS = re.compile(
     r"(?:retry[_-]?(?:after|delay|in)|estimated_time|quotaresetdelay|resets?[_-]?(?:in|after|at)|wait[_-]?(?=sec|ms))"

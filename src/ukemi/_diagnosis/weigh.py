@@ -81,6 +81,8 @@ def confidence(found: list[Finding]) -> float:
     best = found[0]
     kind = FAMILIES[best.cause].kind
     value = _CONFIDENCE[best.weight]
+    if len(found) == 1:
+        return value
     agreed = {other.source for other in found if FAMILIES[other.cause].kind == kind}
     rivals = [other for other in found if FAMILIES[other.cause].kind != kind and other.weight > Weight.HINT]
     if len(agreed) > 1:
@@ -119,11 +121,17 @@ def _within_report(cause: str, name: str, line: str, wording: list[Finding]) -> 
 
 def _rules_holding(passage: Passage, layer: Layer) -> list[tuple[Rule, Span]]:
     held = _index(layer).matches(passage)
-    return [
-        (rule, span)
-        for rule, span in held
-        if not (rule.unless and any(phrase.find(passage) for phrase in _phrases(rule.unless)))
-    ]
+    return [(rule, span) for rule, span in held if not (rule.unless and _any_holds(rule.unless, passage))]
+
+
+def _any_holds(phrases: str, passage: Passage) -> bool:
+    cues = _rarest_words(phrases)
+    return not cues.isdisjoint(passage.present) and any(phrase.find(passage) for phrase in _phrases(phrases))
+
+
+@cache
+def _rarest_words(phrases: str) -> frozenset[str]:
+    return frozenset(word for phrase in _phrases(phrases) for word in phrase.keys[0])
 
 
 @lru_cache(maxsize=1024)
