@@ -104,10 +104,28 @@ def test_the_same_failure_three_times_ends_it_though_its_line_moves(project):
 
 
 @pytest.mark.slow
-def test_a_failure_that_keeps_changing_ends_with_the_attempts(project):
-    project.write(CART)
-    project.run("--attempts", "4", "--fix", "sed -i 's/- b/- b - a/' cart.py", "--", *UNITTEST)
-    assert project.steps == ["fix", "fix", "fix", "escalate"]
+@pytest.mark.parametrize(
+    ("flags", "policy", "fixes"), [([], "", 5), (["--attempts", "4"], "", 3), ([], "attempts = 2", 1)]
+)
+def test_a_failure_that_keeps_changing_ends_with_the_attempts(project, flags, policy, fixes):
+    project.write({"log": "a.c:1:1: error: expected x", "ukemi.toml": f"[policy]\n{policy}"})
+    project.run(*flags, "--fix", "printf x >> log", "--", "sh", "-c", "cat log; exit 1")
+    assert project.steps == [*["fix"] * fixes, "escalate"]
+
+
+@pytest.mark.slow
+def test_a_fixer_does_not_add_retries_of_one_hiccup(project):
+    project.run("--fix", "true", "--", "sh", "-c", "echo 'connection reset by peer'; exit 1")
+    assert project.steps == ["retry", "retry", "escalate"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [(["--fix", "exit 7"], "the fixer exited with code 7"), slow(["--install"], "manifest could not supply it")],
+)
+def test_a_repair_that_fails_is_the_reason_given(project, flags, reason):
+    assert project.run(*flags, "--", sys.executable, "-c", "import absent").returncode == 1
+    assert reason in project.report["recovery"]["attempts"][-1]["reason"]
 
 
 def test_a_pass_with_nothing_changed_is_flaky(project):

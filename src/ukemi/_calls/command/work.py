@@ -30,8 +30,10 @@ from ukemi._diagnosis.builds.finding import Finding
 from ukemi._diagnosis.catalogue import known
 from ukemi._diagnosis.model import Diagnosis
 from ukemi._diagnosis.redact import redact
+from ukemi._settings import settings
 
 SAME_FAILURES = 3
+ATTEMPTS_WITH_A_FIXER = 6  # a compiler often shows the next fault only once the last is mended
 _LONGEST_NAME = 80
 _MOST_LISTED = 50
 _MOST_FILES_NAMED = 8
@@ -72,7 +74,10 @@ class CommandWork(Work[int]):
         self.job, self._say = job, say
         self.command = redact(shlex.join(job.argv))
         self.name = self.command if len(self.command) <= _LONGEST_NAME else self.command[:_LONGEST_NAME] + "…"
-        self.policy = Policy(attempts=job.attempts, total_attempts=job.attempts) if job.attempts else None
+        limited = job.attempts or {"attempts", "total_attempts"} & settings().policy.model_fields_set
+        self._while_it_changes = bool(job.fix) and not limited
+        attempts = ATTEMPTS_WITH_A_FIXER if self._while_it_changes else job.attempts
+        self.policy = Policy(attempts=attempts, total_attempts=attempts) if attempts else None
         self.rounds: list[Round] = []
         self.objections: list[str] = []
         tree = Tree(job.protect, ignore=[job.report] if job.report else ())
@@ -108,6 +113,8 @@ class CommandWork(Work[int]):
 
     def apply(self, run: Run, remedy: str, failure: Failure) -> Steps[str | None]:
         change: str | None = yield Call(self._install if remedy == "install" else partial(self._fix, run, failure))
+        if change is None and not self.job.fix:
+            failure.unsafe = "the project's manifest could not supply it, and no --fix was given"
         return change
 
     def give_up(self, run: Run, failure: Failure) -> int:
@@ -127,7 +134,7 @@ class CommandWork(Work[int]):
         if found.kind == "fixable" and not self._repairs(found):
             return "a repeat would fail in the same way, and no --fix was given"
         self._seen[key := signature(end, found)] += 1
-        stuck = found.kind != "transient" and self._seen[key] >= SAME_FAILURES
+        stuck = (found.kind != "transient" or self._while_it_changes) and self._seen[key] >= SAME_FAILURES
         return f"the same failure came {SAME_FAILURES} times" if stuck else None
 
     def _tell_failure(self, number: int, end: Exit, found: Diagnosis) -> None:
@@ -179,7 +186,10 @@ class CommandWork(Work[int]):
         change = _account_of_fixer(end, this.files_changed)
         self._say("\n" * end.transcript.ends_mid_line + change)
         self._tried.append(f"After attempt {run.number} ({failure.found.root_cause.rstrip('.')}), {change}.")
-        return None if end.code and not this.files_changed else change
+        if end.code and not this.files_changed:
+            failure.unsafe = change
+            return None
+        return change
 
 
 class _InstallerWork(Work[Diagnosis | None]):

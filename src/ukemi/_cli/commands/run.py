@@ -30,7 +30,7 @@ def _limit(text: str) -> object:
 def command(
     argv: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after --.")],
     attempts: Annotated[
-        int | None, typer.Option(min=1, max=1000, metavar="N", help="The most runs. Default: the policy's limits.")
+        int | None, typer.Option(min=1, max=1000, metavar="N", help="The most runs. Default: 3, or 6 with --fix.")
     ] = None,
     timeout: Annotated[float | None, _limit("End a run, and all that it started, after this long.")] = None,
     install: Annotated[
