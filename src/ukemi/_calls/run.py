@@ -20,6 +20,7 @@ from ukemi._cascade.report import Report, ReportEntry, extend
 from ukemi._diagnosis.families import FAMILIES
 from ukemi._diagnosis.model import Diagnosis
 from ukemi._diagnosis.redact import redact
+from ukemi._diagnosis.text import with_full_stop
 from ukemi._observe import bus
 
 E = TypeVar("E", bound=BaseException)
@@ -107,7 +108,8 @@ class Run:
         seconds = perf_counter() - self.frame.began if self.frame and failure.sent else 0.0
         details: dict[str, Any] = {"diagnosis": found.to_dict(), "hint": self._hint_given(), "sent": failure.sent}
         details |= {"first": first, "inherited": failure.inherited, "late": self._has_returned}
-        self.emit("error_occurred", found.root_cause, seconds=seconds, **details)
+        if not self._asks_its_task(found):
+            self.emit("error_occurred", found.root_cause, seconds=seconds, **details)
         if failure.sent and self.lane.breaker is not None:
             self._tell_breaker(failure)
 
@@ -131,7 +133,7 @@ class Run:
         step = decision.remedy + (f" in {decision.delay:.1f} s" if decision.delay else "")
         self.emit(
             "recovery_attempted",
-            f"{failure.found.root_cause} Next: {step} ({change or reason}).",
+            f"{with_full_stop(failure.found.root_cause)} Next: {step} ({change or reason}).",
             tier=decision.tier,
             step=decision.remedy,
             reason=reason,
@@ -160,7 +162,7 @@ class Run:
             self._enter(result="succeeded", hint=self._hint_given())
         seconds = _clock.active.now() - self._first_failure_at
         step = self._last_decision
-        times = {"seconds": seconds, "attempt_s": perf_counter() - self.frame.began}
+        times: dict[str, Any] = {"seconds": seconds, "attempt_s": perf_counter() - self.frame.began}
         self.emit("recovery_succeeded", f"recovered by {step.remedy}", tier=step.tier, **times)
 
     def record_giving_up(self, failure: Failure, reason: str, spent: frozenset[str]) -> None:
@@ -179,8 +181,9 @@ class Run:
                 self.parent.mark_acted()
             self.progress()
         details = {"action": found.action, "reason": _clean(reason), "nested": self._is_nested(), "sent": sent}
-        if self.work.escalates:
-            self.emit("escalated", f"{found.root_cause} Giving up: {reason}.", tier=4, code=found.error_code, **details)
+        if self.work.escalates and not self._asks_its_task(found):
+            message = f"{with_full_stop(found.root_cause)} Giving up: {reason}."
+            self.emit("escalated", message, tier=4, code=found.error_code, **details)
 
     def emit(self, name: str, message: str, *, tier: int | None = None, code: str | None = None, **data: Any) -> None:
         task = self.bounds.task
@@ -246,6 +249,10 @@ class Run:
     def _hint_given(self) -> str | None:
         hint = None if self.work.confidential or self.frame is None else self.frame.hint
         return _clean(hint) if hint else None
+
+    def _asks_its_task(self, found: Diagnosis) -> bool:
+        """A question on its way out to a task is no failure, and the task tells of it."""
+        return self.bounds.task is not None and found.error_code == "AGENT.DECLARED.NEEDS_DECISION"
 
     def _is_nested(self) -> bool:
         is_inside = self.parent is not None and any(frame.is_attempt for frame in self.parent.outward())

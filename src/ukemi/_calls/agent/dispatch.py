@@ -26,7 +26,7 @@ _BEYOND_A_SMALLER_BRIEF = ("unsupported_feature", "model_unavailable")
 
 class Dispatch(Work[Any]):
     layer = "agent"
-    started: Awaitable[Any] | None = None  # the first attempt, if the caller has already begun it
+    begun: Awaitable[Any] | None = None  # the first attempt, if the caller has already begun it
     opening_hint: str | None = None  # for the first attempt: a task's, from its last failure or from a person
     checked = True
     may_turn_async = False  # its caller can start again with the async driver
@@ -92,10 +92,10 @@ class Dispatch(Work[Any]):
         return (yield Call(lambda: self._call(self.functions[run.target], brief, run.bounds.time_left())))
 
     def _call(self, function: Function, brief: Any, seconds: float | None) -> Any:
-        started, self.started = self.started, None
+        begun, self.begun = self.begun, None
         may_turn_async, self.may_turn_async = self.may_turn_async, False
         args, kwargs = self._with_brief(brief)
-        result = function(*args, **kwargs) if started is None else started
+        result = function(*args, **kwargs) if begun is None else begun
         if inspect.iscoroutine(result) and not self.awaits:
             if may_turn_async:
                 raise TurnsOutAsync(result)

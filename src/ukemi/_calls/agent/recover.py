@@ -149,7 +149,8 @@ def _steps(
     from ukemi._calls.loop import recovering
 
     work = Dispatch(recipe, args, kwargs)
-    work.started, work.awaits = started, work.awaits or started is not None
+    if started is not None:
+        work.begun, work.started, work.awaits = started, True, True
     work.may_turn_async = failed is None
     return recovering(work, failed and (failed[0], work.failed(*failed)))
 
