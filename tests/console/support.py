@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import httpx
 
 import ukemi
-from ukemi._console.server import address_of, listen, make_server
+from ukemi._console.server import make_server
+from ukemi._listening import address_of, listen
 from ukemi._reviews import credentials, people
 from ukemi._tasks.advance import advance
 from ukemi._tasks.operations import find_task
@@ -23,7 +24,7 @@ _numbers = itertools.count()
 
 @contextmanager
 def serving(journal):
-    with listen("127.0.0.1", 0) as listener:
+    with listen("the console", "127.0.0.1", 0) as listener:
         server = make_server(journal)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -182,6 +182,15 @@ def test_a_link_works_once_and_for_a_day(console, clock):
     assert console.nobody().get(stale).status_code == 401
 
 
+def test_whoever_is_logged_in_is_not_asked_again(console):
+    console.add("ana", "reviewer")
+    link, ana = console.link("ana"), console.nobody(follow_redirects=True)
+    ana.get(link)
+    assert "still logged in" in ana.get(link).text
+    assert ana.get("/login?next=/team").url.path == "/team"
+    assert "Open the console" in ana.get(console.link("ana").replace("code=", "invite=")).text
+
+
 def test_a_session_ends(console, clock):
     ana, copy, old = console.browser("ana", "reviewer"), console.nobody(), console.browser("ana")
     copy.cookies.update(ana.cookies)
@@ -237,7 +246,7 @@ def test_an_owner_cannot_get_a_link_for_someone_of_another_workspace(console):
 def test_a_workspace_keeps_an_owner(console):
     ana = console.browser("ana", "owner")
     for answer in (ana.submit("/team/remove", name="ana"), ana.submit("/team/role", name="ana", role="reviewer")):
-        assert answer.status_code == 422 and "only owner" in answer.text
+        assert answer.status_code == 422 and "only owner" in answer.text and "Add a person" in answer.text
 
 
 def test_behind_tls_the_cookie_is_secure(console, toml):

@@ -113,10 +113,16 @@ def test_bad_requests_are_refused_with_their_cause_and_change_nothing(either_con
         ("GET /api/v1/tasks/%00", "", 404, "no task"),
         ("GET /api/v1/tasks?workspace=%00", "", 404, "workspace"),
         ("GET /api/v1/metrics?window=1y", "", 422, "24h"),
+        ("GET /api/v1/tasks?status=failed", "", 422, "state, type"),
+        ("GET /api/v1/effects?task_id=", "", 422, "task_id is empty"),
+        ("PUT /api/v1/policy?workspace=", '{"policy": {}}', 422, "workspace is empty"),
+        ("PUT /api/v1/policy", '{"policy": {}, "replaces": true}', 422, "replaces"),
         ("GET /api/v1/nothing", "", 404, "nothing"),
     ]:
         answer = api.request(*request.split(), content=body, headers={"content-type": "application/json"})
         assert (answer.status_code, cause in answer.json().get("error", "")) == (status, True), (request, answer.text)
+    as_a_form = api.post(decide.split()[1], data={'{"action": "skip"}': ""})
+    assert as_a_form.status_code == 415 and "Content-Type" in as_a_form.json()["error"]
     assert api.get(f"/api/v1/reviews/{task.review_id}").json()["decision"] is None
     assert api.get("/api/v1/policy").json()["version"] == 0
 

@@ -126,6 +126,19 @@ def test_an_update_keeps_what_is_being_typed(page, console):
     expect(card.get_by_label("Guidance")).to_have_value("Half a thought")
 
 
+def test_on_a_phone_no_tab_is_hidden_and_skip_stands_apart_from_the_answers(page, console):
+    console.add("ana", "owner")
+    stopped(asks, options=("left", "right", "straight on"))
+    page.set_viewport_size({"width": 375, "height": 740})
+    page.goto(console.link("ana"))
+    answer, skip, fail = (page.get_by_role("button", name=name).bounding_box() for name in ("straight", "Skip", "Fail"))
+    assert answer["y"] < skip["y"] == fail["y"]
+    page.goto(f"{console.address}/tasks")
+    expect(page.get_by_role("link", name="Stopped")).to_be_in_viewport(ratio=1)
+    page.goto(f"{console.address}/policy")
+    assert page.get_by_label("Pattern of codes").first.bounding_box()["width"] > 250
+
+
 def test_the_keyboard_is_enough_and_enter_settles_nothing(page, console):
     console.add("ana", "reviewer")
     task = stopped(pays)

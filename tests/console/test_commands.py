@@ -1,5 +1,7 @@
 import json
+import os
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
@@ -9,7 +11,10 @@ import ukemi
 from tests.console.support import asks, printed_link, running, stopped
 from tests.support import eventually
 from ukemi._cli import build
-from ukemi._console.server import listen
+from ukemi._journal.database import open_journal
+from ukemi._listening import listen
+from ukemi._reviews.assignment import assignees
+from ukemi._reviews.credentials import first_link
 from ukemi._reviews.people import BadMember
 from ukemi.errors import SettingsError
 
@@ -47,6 +52,27 @@ def test_people_and_tokens_are_managed_from_the_command_line(console):
     assert json.loads(users("list", "--json")) == []
 
 
+def test_the_first_link_is_an_owners_even_if_others_have_had_one(console):
+    users("add", "ana", "--role", "reviewer")
+    users("link", "ana")
+    assert first_link(console.journal)[0] == "admin"
+    assert first_link(console.journal) is None
+
+
+def test_the_first_start_promotes_nobody(console):
+    users("add", "admin", "--role", "operator")
+    assert first_link(console.journal) is None
+    assert [each["role"] for each in json.loads(users("--json"))] == ["operator"]
+
+
+def test_a_workspace_without_an_owner_and_a_name_in_use_are_pointed_out(console):
+    assert "the same ana" not in users("add", "ana", "--role", "owner")
+    stopped(asks, "acme")
+    assert "No owner sees the reviews of: acme." in users()
+    assert "the same ana as in default" in users("add", "ana", "--role", "owner", "--workspace", "acme")
+    assert "No owner" not in users()
+
+
 def test_mistakes_are_named(sqlite_location):
     ukemi.configure(journal=sqlite_location)
     users("add", "ana", "--role", "owner")
@@ -59,8 +85,13 @@ def test_mistakes_are_named(sqlite_location):
     }.items():
         with pytest.raises(BadMember, match=cause):
             users(*arguments)
-    with listen("127.0.0.1", 0) as taken, pytest.raises(SettingsError, match="already in use"):
-        listen(*taken.getsockname())
+
+
+def test_an_address_that_cannot_be_listened_on_is_named():
+    with listen("a server", "127.0.0.1", 0) as taken:
+        for host, cause in {"127.0.0.1": "already in use", "": "empty host", "é..b": "not a host's name"}.items():
+            with pytest.raises(SettingsError, match=f"a server cannot listen.*{cause}"):
+                listen("a server", host, taken.getsockname()[1])
 
 
 @pytest.mark.slow
@@ -79,3 +110,20 @@ def test_the_first_start_prints_a_link_and_the_server_moves_reviews_on(toml, sql
     with running("serve", "--port", "0") as second:
         assert "ukemi console on" in second.stdout.readline()
         assert "ukemi users link" in second.stdout.readline()
+        assert "until you set `url`" in second.stdout.readline()
+
+
+@pytest.mark.slow
+def test_a_worker_moves_reviews_on_with_no_server(toml, sqlite_location):
+    toml(f"journal = '{sqlite_location}'\n[console]\nreassign_after = 0.1")
+    users("add", "ana", "--role", "reviewer")
+    users("duty", "ana", "on")
+    review_id = stopped(asks).review_id
+
+    def assignee():
+        with open_journal().read() as connection:
+            return assignees(connection, [review_id])[review_id]
+
+    assert assignee() == "ana"
+    with running("worker", "shop", env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)}):
+        eventually(lambda: assignee() is None)

@@ -96,6 +96,63 @@ def test_a_call_that_may_still_run_needs_the_persons_word(console):
     assert find_effect(console.journal, effect_id).state == "not_performed"
 
 
+@pytest.mark.parametrize("door", ["effect", "api"])
+def test_a_word_about_one_attempt_does_not_settle_the_next(console, door):
+    calls = []
+
+    @ukemi.tool(once_per="order")
+    def charge(order: int) -> str:
+        calls.append(order)
+        raise TimeoutError("no answer")
+
+    def lost():
+        with pytest.raises(ukemi.errors.OutcomeUnknown) as unknown:
+            charge(1)
+        return unknown.value.effect_id
+
+    ana, ben, path = console.browser("ana", "reviewer"), console.browser("ben", "reviewer"), f"/effects/{lost()}"
+    seen = int(re.search(r'name="attempt" value="(\d+)"', ben.get(path).text)[1])
+    assert ana.submit(path, happened="false", attempt=seen).status_code == 303
+    lost()
+    if door == "api":
+        late = console.api("ben").post(f"/api/v1{path}/settle", json={"happened": False, "attempt": seen})
+    else:
+        late = ben.submit(path, happened="false", attempt=seen)
+    assert late.status_code == 409 and "now at attempt 2" in late.text
+    lost()
+    assert calls == [1, 1]
+    assert "happen at attempt 2?" in ben.get("/").text
+
+
+def test_a_settlement_that_cannot_be_kept_is_refused(console):
+    ana, effect_id = console.browser("ana", "reviewer"), unknown_effect()
+    for bad in ({"text": "x" * 10_001}, {"result": "1e999"}, {"result": "9" * 5000}, {"attempt": "one"}):
+        assert ana.submit(f"/effects/{effect_id}", happened="true", **bad).status_code == 422, list(bad)
+    assert find_effect(console.journal, effect_id).state == "unknown"
+
+
+def test_a_page_past_the_end_leads_to_the_first(console):
+    ana = console.browser("ana", "reviewer")
+    stopped(asks)
+    for path in ("/", "/reviews", "/tasks?show=in_review", "/effects?workspace=default"):
+        assert ana.get(path + "?&"["?" in path] + "offset=50").headers["location"] == path
+
+
+def test_a_fault_is_told_in_the_callers_own_form_and_gives_nothing_away(console, monkeypatch):
+    def fail_with(error):
+        def fail(*_, **__):
+            raise error
+
+        return fail
+
+    monkeypatch.setattr("ukemi._reviews.credentials.log_in", fail_with(ukemi.errors.JournalError("at db.internal")))
+    monkeypatch.setattr("ukemi._tasks.operations.list_tasks", fail_with(KeyError("db.internal")))
+    page, script = console.nobody().get("/login?code=x"), console.api("ana", "owner").get("/api/v1/tasks")
+    assert (page.status_code, script.status_code) == (503, 500)
+    assert "cannot be reached" in page.text and "its log" in script.json()["error"]
+    assert "db.internal" not in page.text + script.text
+
+
 def test_a_question_takes_free_text(console):
     ana, task = console.browser("ana", "reviewer"), stopped(asks, options=())
     assert ana.submit(f"/reviews/{task.review_id}", option=1, text=" ").status_code == 422

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -44,6 +44,17 @@ def person() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user can have no name
         return f"user {os.getuid()}"
+
+
+def list_when_bare(app: typer.Typer, listing: Callable[..., None]) -> None:
+    """With no subcommand, the group runs `listing`. `--json` may also come before a subcommand."""
+
+    @app.callback(invoke_without_command=True)
+    def bare(context: typer.Context, as_json: AsJson = False) -> None:
+        if context.invoked_subcommand is None:
+            listing(as_json=as_json)
+        elif as_json:
+            context.default_map = {context.invoked_subcommand: {"as_json": True}}
 
 
 def print_json(value: object) -> None:

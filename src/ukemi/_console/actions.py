@@ -21,12 +21,16 @@ def decide(viewer: Viewer, review_id: str, action: Action, text: str | None) -> 
     return decisions.decide_review(viewer.journal, review.id, action, by=viewer.name, text=text)
 
 
-def settle(viewer: Viewer, effect_id: str, *, happened: bool, result: Any, note: str | None, force: bool) -> Entry:
+def settle(
+    viewer: Viewer, effect_id: str, *, happened: bool, result: Any, note: str | None, force: bool, attempt: int | None
+) -> Entry:
     entry = find_effect(viewer.journal, effect_id, workspaces=viewer.workspaces)
     viewer.require("reviewer", entry.workspace, "settle an effect")
     if result is not None and not happened:
         raise decisions.BadAnswer("an effect that did not happen has no result")
-    settling = {"happened": happened, "result": result, "note": note, "force": force}
+    if len(note or "") > decisions.LONGEST_TEXT:
+        raise decisions.BadAnswer(f"the note is longer than the limit of {decisions.LONGEST_TEXT:,} characters")
+    settling = {"happened": happened, "result": result, "note": note, "force": force, "attempt": attempt}
     return decisions.settle_and_resume(viewer.journal, entry.id, by=viewer.name, **settling)[0]
 
 

@@ -1,21 +1,18 @@
-"""What the server does unasked, every few seconds. Each chore is safe to run on several servers at once."""
+"""The server tidies the journal as a worker does, since there may be none. Several may do so at once."""
 
 from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ukemi._diagnosis.redact import redact
-from ukemi._effects.operations import notice_losses
 from ukemi._journal.database import Journal
-from ukemi._reviews.assignment import reassign
-from ukemi._tasks.decisions import resume_settled
+from ukemi._tasks.upkeep import tidy
 
 EVERY_S = 3.0
 
-_CHORES: tuple[Callable[[Journal], object], ...] = (notice_losses, resume_settled, reassign)
 _log = logging.getLogger("ukemi")
 
 
@@ -32,14 +29,13 @@ def doing_chores(journal: Journal) -> Iterator[None]:
 
 
 def _repeat(journal: Journal, stop: threading.Event) -> None:
-    failing = set()
+    is_failing = False
     while not stop.is_set():
-        for chore in _CHORES:
-            try:
-                chore(journal)
-                failing.discard(chore)
-            except Exception as error:
-                if chore not in failing:
-                    _log.warning("ukemi: %s failed, and is tried again: %s", chore.__name__, redact(repr(error))[:300])
-                failing.add(chore)
+        try:
+            tidy(journal)
+            is_failing = False
+        except Exception as error:
+            if not is_failing:
+                _log.warning("ukemi: the journal could not be tidied. Still trying: %s", redact(repr(error))[:300])
+            is_failing = True
         stop.wait(EVERY_S)

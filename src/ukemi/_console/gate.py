@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ukemi import _settings
 from ukemi._console import cookies
-from ukemi._console.problems import API, is_for_programs, problem
+from ukemi._console.problems import API, JOURNAL_AWAY, is_for_programs, problem
 from ukemi._console.rendering import CONTENT_POLICY
 from ukemi._console.viewer import Viewer
 from ukemi._journal.database import Journal
@@ -52,7 +52,7 @@ class Gate:
         try:
             refusal = await self._admit(request)
         except JournalError:
-            refusal = problem(request, 503, "the journal cannot be reached just now")
+            refusal = problem(request, 503, JOURNAL_AWAY)
         return await (refusal or self._app)(scope, _limited(receive), send_guarded)
 
     async def _admit(self, request: Request) -> Response | None:

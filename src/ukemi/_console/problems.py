@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -21,6 +20,7 @@ from ukemi._tasks.states import NotAllowed
 from ukemi.errors import AgentTickError, JournalError
 
 API = "/api/v1"
+JOURNAL_AWAY = "the journal cannot be reached just now"  # its own error says where it is, which is not for visitors
 
 _STATUSES: dict[int, tuple[type[AgentTickError], ...]] = {
     403: (Forbidden,),
@@ -28,6 +28,7 @@ _STATUSES: dict[int, tuple[type[AgentTickError], ...]] = {
     409: (NotAllowed, CannotSettle, PolicyChanged),
     503: (JournalError,),
 }
+_TITLES = {303: "Moved", 403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Try again soon"}
 
 
 class Json(Response):
@@ -51,13 +52,21 @@ def is_for_programs(request: Request) -> bool:
 def problem(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     if is_for_programs(request):
         return Json({"error": redact(message)}, status, headers)
-    return plain_page("problem.html", status, title=HTTPStatus(status).phrase, message=redact(message))
+    response = plain_page(
+        "problem.html", status, title=_TITLES.get(status, "That cannot be done"), message=redact(message)
+    )
+    response.headers.update(headers or {})
+    return response
 
 
 def handle_problems(app: FastAPI) -> None:
     @app.exception_handler(AgentTickError)
     def refused(request: Request, error: AgentTickError) -> Response:
-        return problem(request, status_of(error), str(error))
+        return problem(request, status_of(error), JOURNAL_AWAY if isinstance(error, JournalError) else str(error))
+
+    @app.exception_handler(Exception)
+    def broken(request: Request, error: Exception) -> Response:
+        return problem(request, 500, "the console has met a fault of its own, which its log describes")
 
     @app.exception_handler(HTTPException)
     def unrouted(request: Request, error: HTTPException) -> Response:
@@ -66,6 +75,8 @@ def handle_problems(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
+        if isinstance(error.body, bytes):  # as from `curl -d`
+            return problem(request, 415, "send the body as JSON, with `Content-Type: application/json`")
         faults = (f"{_place(fault)}: {fault['msg']}"[:300] for fault in error.errors()[:10])
         return problem(request, 422, "; ".join(faults))
 

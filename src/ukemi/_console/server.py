@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import socket
 from contextlib import suppress
@@ -13,24 +12,8 @@ from ukemi._console.app import make_app
 from ukemi._console.chores import doing_chores
 from ukemi._journal.database import Journal
 from ukemi._observe.housekeeping import keeping_house
-from ukemi.errors import SettingsError
 
 _DRAIN_S = 5
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise SettingsError(f"the console cannot listen on {host}, port {port}: {reason}") from None
-
-
-def address_of(listener: socket.socket) -> str:
-    """Where a browser on this machine finds it."""
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def make_server(journal: Journal) -> uvicorn.Server:

@@ -16,10 +16,11 @@ from pathlib import Path
 from ukemi._calls import follower
 from ukemi._calls.configure import configure
 from ukemi._cascade.events import DEFAULT_WORKSPACE
-from ukemi._console.server import address_of, listen, serve
+from ukemi._console.server import serve
 from ukemi._demo.desk import ORDINARY_TICKETS, Desk
 from ukemi._demo.tickets import scripted_model
 from ukemi._journal.database import Journal, close_journals, open_journal
+from ukemi._listening import address_of, listen
 from ukemi._observe import recorder
 from ukemi._reviews import credentials, people
 from ukemi._tasks.operations import count_tasks
@@ -47,7 +48,8 @@ def run() -> None:
         waiting = sum(counts.get(state, 0) for state in IN_REVIEW)
         print(f"{sum(counts.values())} tasks ran, and {waiting} wait for you. A worker carries on as you answer.")
         link = f"{address_of(listener)}/login?code={credentials.issue(journal, PERSON, 'token')}"
-        print(f"\n  {link}\n\nCtrl-C ends the demo, and nothing is kept.", flush=True)
+        print(f"\n  {link}\n\nThe ukemi command reaches it with UKEMI_JOURNAL={journal.location}")
+        print("Ctrl-C ends the demo, and nothing is kept.", flush=True)
         if sys.stdout.isatty() and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
             threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
         worker = Worker(journal, in_a_thread, concurrency=2)
@@ -89,6 +91,6 @@ def _own_journal() -> Iterator[Journal]:
 
 def _listen() -> socket.socket:
     try:
-        return listen("127.0.0.1", _PORT)
+        return listen("the demo", "127.0.0.1", _PORT)
     except SettingsError:
-        return listen("127.0.0.1", 0)
+        return listen("the demo", "127.0.0.1", 0)

@@ -79,11 +79,13 @@ def settle_effect(
     result: Any = None,
     note: str | None = None,
     force: bool = False,
+    attempt: int | None = None,
     workspaces: Collection[str] | None = None,
 ) -> Entry:
     """Say how an unknown outcome ended. Of two people at once, one wins and the other is told.
 
     "It did not happen" needs `force` while the call may still run: the person vouches that it has stopped.
+    `attempt` is the one that they have checked, since their word says nothing about a later one.
     """
     seen = find_effect(journal, effect_id, workspaces=workspaces)
     note = redact(note) if note else None
@@ -91,6 +93,8 @@ def settle_effect(
     settled |= {"state": DONE, "result": to_json(result)} if happened else {"state": NOT_PERFORMED}
     with journal.write(seen.id) as connection:
         entry = read_entry(connection, seen.id, lock=True) or seen
+        if attempt not in (None, entry.attempt):
+            raise CannotSettle(f"{entry.title} is now at attempt {entry.attempt}, not {attempt}: check it again")
         _refuse_unless_open(entry, needs_proof=not (happened or force))
         connection.execute(effects.update().where(effects.c.id == entry.id).values(settled))
         verdict = f"{by} says that {entry.title} {'happened' if happened else 'did not happen'}"

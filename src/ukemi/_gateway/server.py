@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import ctypes
 import gc
-import os
 import signal
 import socket
 import sys
@@ -13,17 +12,16 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ukemi import _settings
-from ukemi._calls.frames import OUTERMOST
-from ukemi._calls.policies import in_force
 from ukemi._gateway.app import Gateway
+from ukemi._gateway.connection import Connection
 from ukemi._gateway.door import open_session
 from ukemi._gateway.guard import Guard
 from ukemi._gateway.metrics import measuring
 from ukemi._gateway.recording import recording
 from ukemi._gateway.routing import NamedRoutes, OneUpstream, Routing
+from ukemi._listening import listen
 from ukemi._settings.routes import base_url
 from ukemi.errors import SettingsError
 
@@ -40,11 +38,10 @@ def run(host: str, port: int, upstream: str | None, announce: Callable[[str], ob
     _allow_open_files()
     for stop in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises it again once it has drained
         signal.signal(stop, lambda *_: sys.exit(0))
-    with listen(host, port) as listener, recording():
+    with _listen(host, port) as listener, recording():
 
         async def serve() -> None:
             async with serving(routing, guard) as server:
-                in_force(OUTERMOST, None)
                 gc.freeze()  # modules are never garbage, and every full collection would walk them
                 announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
                 with suppress(SystemExit):
@@ -68,13 +65,9 @@ def choose_routing(upstream: str | None) -> Routing:
     )
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise SettingsError(f"the gateway cannot listen on {host}, port {port}: {reason}") from None
+def _listen(host: str, port: int) -> socket.socket:
+    listener = listen("the gateway", host, port)
+    listener.listen(_BACKLOG)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # frees the place of a client that has stopped reading for good
         milliseconds = min(int(_settings.settings().gateway.timeout * 1000), 2**31 - 1)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
@@ -88,7 +81,7 @@ async def serving(routing: Routing, guard: Guard) -> AsyncIterator[uvicorn.Serve
         config = uvicorn.Config(
             gateway := Gateway(routing, guard, limits, session),
             interface="asgi3",
-            http=HttpToolsProtocol,
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -38,11 +37,11 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from ukemi._listening import address_of, listen
 from ukemi._mcp import messages
 from ukemi._mcp.link import LARGEST_MESSAGE
 from ukemi._mcp.messages import Message, RequestId
 from ukemi._mcp.session import Session, Setup, serve_streams
-from ukemi.errors import SettingsError
 
 MOST_SESSIONS = 64  # each may be a process
 IDLE_SESSION_S = 1800.0
@@ -53,13 +52,10 @@ _SECURITY = TransportSecuritySettings(allowed_hosts=_HOSTS, allowed_origins=[f"h
 
 
 def serve(setup: Setup, port: int) -> None:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise SettingsError(f"cannot listen on port {port}: {error.strerror}") from None
+    listener = listen("the MCP proxy", "127.0.0.1", port)
     door = _Door(setup)
     app = Starlette(routes=[Route("/mcp", RequestBodyLimitMiddleware(door, LARGEST_MESSAGE))], lifespan=door.lifespan)
-    print(f"ukemi: serving MCP at http://127.0.0.1:{listener.getsockname()[1]}/mcp", file=sys.stderr, flush=True)
+    print(f"ukemi: serving MCP at {address_of(listener)}/mcp", file=sys.stderr, flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])
 
 

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal
 
-from sqlalchemy import Connection, bindparam, func, or_, select, union
+from sqlalchemy import Connection, bindparam, func, or_, select
 
 from ukemi._cascade.events import DEFAULT_WORKSPACE
 from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal
-from ukemi._journal.tables.metrics import totals
 from ukemi._journal.tables.people import credentials, members, people
-from ukemi._journal.tables.tasks import tasks
-from ukemi._reviews.people import BadMember, Member, add_member, is_workspace, memberships, read_members
+from ukemi._reviews.people import BadMember, Member, add_member, memberships, ownerless, read_members
 
 Kind = Literal["token", "link", "session"]
 
@@ -93,16 +91,17 @@ def revoke(journal: Journal, given: str) -> int:
 
 
 def first_link(journal: Journal) -> tuple[str, str] | None:
-    """An owner's name and a link's code, unless someone has had a link before. With no owner yet, one is made."""
+    """An owner's name and a link's code, unless an owner has had a link before. With no owner yet, one is made."""
+    owners = select(people).where(people.c.name.in_(select(members.c.name).where(members.c.role == "owner")))
     with journal.read() as connection:
-        if connection.scalar(select(people.c.name).where(people.c.invited).limit(1)):
+        first = connection.execute(owners.order_by(people.c.invited.desc(), people.c.name).limit(1)).first()
+        # Whoever has been given that name with a lesser role is not promoted.
+        if first.invited if first else read_members(connection, name=FIRST_PERSON):
             return None
-        owner = connection.scalar(select(func.min(members.c.name)).where(members.c.role == "owner"))
-        in_use = [] if owner else connection.scalars(union(select(tasks.c.workspace), select(totals.c.workspace)))
-        workspaces = [] if owner else sorted({DEFAULT_WORKSPACE, *filter(is_workspace, in_use)})
-    for workspace in workspaces:
+        owner, workspaces = (first.name, []) if first else (FIRST_PERSON, {DEFAULT_WORKSPACE, *ownerless(connection)})
+    for workspace in sorted(workspaces):
         add_member(journal, FIRST_PERSON, workspace, "owner", by="the first start")
-    return owner or FIRST_PERSON, issue(journal, owner or FIRST_PERSON, "link")
+    return owner, issue(journal, owner, "link")
 
 
 def _issue(connection: Connection, name: str, kind: Kind, **more: str | None) -> str:

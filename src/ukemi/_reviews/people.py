@@ -6,13 +6,15 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, union
 
 from ukemi._cascade.events import Event
 from ukemi._journal.columns import NOW, upsert
 from ukemi._journal.database import Journal
 from ukemi._journal.history import add_events
+from ukemi._journal.tables.metrics import totals
 from ukemi._journal.tables.people import members, people
+from ukemi._journal.tables.tasks import tasks
 from ukemi.errors import AgentTickError
 
 Role = Literal["operator", "reviewer", "owner"]
@@ -48,7 +50,7 @@ def add_member(journal: Journal, name: str, workspace: str, role: Role, *, by: s
     """Also changes a role. `only_new` is for an owner, who must not lay claim to a person of another workspace."""
     if not _NAME.fullmatch(name):
         raise BadMember(f"{name!r:.120} cannot be a name: use up to 100 letters, digits and . _ @ + -, with no spaces")
-    if not is_workspace(workspace):
+    if not _is_workspace(workspace):
         raise BadMember(f"a workspace's name is 1 to {_LONGEST_WORKSPACE} printable characters")
     with journal.write() as connection:
         if only_new and read_members(connection, name=name):
@@ -92,7 +94,22 @@ def set_duty(journal: Journal, name: str, workspace: str, on_duty: bool, *, by: 
             _tell(connection, "duty_changed", workspace, message, by=by, person=name, on_duty=on_duty)
 
 
-def is_workspace(name: str) -> bool:
+def ownerless(connection: Connection) -> list[str]:
+    """The workspaces in use that have no owner, so that their reviews may reach nobody."""
+    in_use = set(connection.scalars(union(select(tasks.c.workspace), select(totals.c.workspace))))
+    owned = connection.scalars(select(members.c.workspace).where(members.c.role == "owner"))
+    return sorted(filter(_is_workspace, in_use.difference(owned)))
+
+
+def ownerless_warning(journal: Journal) -> str | None:
+    with journal.read() as connection:
+        names = ownerless(connection)
+    listed = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+    advice = "Add an owner with: ukemi users add NAME --role owner --workspace WORKSPACE"
+    return f"No owner sees the reviews of: {listed}. {advice}" if names else None
+
+
+def _is_workspace(name: str) -> bool:
     return 0 < len(name) <= _LONGEST_WORKSPACE and name.isprintable()
 
 
@@ -118,7 +135,7 @@ def _set_role(connection: Connection, name: str, workspace: str, role: Role, by:
 
 def _keep_an_owner(connection: Connection, leaving: str, workspace: str) -> None:
     if [member.name for member in read_members(connection, workspace=workspace) if member.role == "owner"] == [leaving]:
-        raise BadMember(f"{leaving} is the only owner of {workspace}: make someone else an owner first")
+        raise BadMember(f"the only owner of {workspace} is {leaving}: make someone else an owner first")
 
 
 def _row_of(name: str, workspace: str) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from ukemi._diagnosis.redact import redact
 from ukemi._effects.operations import notice_losses
 from ukemi._journal.database import Journal
+from ukemi._reviews.assignment import reassign
 from ukemi._tasks.advance import LOOK_AGAIN_S, Place, advance
 from ukemi._tasks.decisions import resume_settled
 
@@ -39,9 +40,10 @@ class Outage:
 
 
 def tidy(journal: Journal) -> None:
-    """Mark the effects of dead processes as unknown, and resume the tasks whose effects have been settled."""
+    """Mark dead processes' effects as unknown, resume the tasks whose effects are settled, and move reviews on."""
     notice_losses(journal)
     resume_settled(journal)
+    reassign(journal)
 
 
 def advance_safely(journal: Journal, task_id: str, place: Place) -> float | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ukemi._cli.output import AsJson, moment, person, print_fields, print_json, print_table, printable
+from ukemi._cli.output import AsJson, list_when_bare, moment, person, print_fields, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from ukemi._effects.entry import Entry
@@ -24,14 +24,6 @@ class State(StrEnum):
     done = "done"
     not_performed = "not_performed"
     unknown = "unknown"
-
-
-@app.callback(invoke_without_command=True)
-def bare(context: typer.Context, as_json: AsJson = False) -> None:
-    if context.invoked_subcommand is None:
-        list_(as_json=as_json)
-    elif as_json:
-        context.default_map = {context.invoked_subcommand: {"as_json": True}}
 
 
 @app.command("list")
@@ -60,6 +52,9 @@ def list_(
             print("\nUnknown outcomes are waiting for a person: ukemi effects list --state unknown")
     if len(found) > limit:
         print(f"These are the newest {limit}. Raise --limit for more.", file=sys.stderr)
+
+
+list_when_bare(app, list_)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from ukemi._cli.output import AsJson, moment, person, print_json, print_table, printable
+from ukemi._cli.output import AsJson, list_when_bare, moment, person, print_json, print_table, printable
 
 app = typer.Typer(help="Manage the console's people, their roles, tokens and duty.")
 
@@ -27,23 +27,16 @@ class Duty(StrEnum):
     off = "off"
 
 
-@app.callback(invoke_without_command=True)
-def bare(context: typer.Context, as_json: AsJson = False) -> None:
-    if context.invoked_subcommand is None:
-        list_(as_json=as_json)
-    elif as_json:
-        context.default_map = {context.invoked_subcommand: {"as_json": True}}
-
-
 @app.command("list")
 def list_(
     workspace: Annotated[str | None, typer.Option(help="Only this workspace's.")] = None, as_json: AsJson = False
 ) -> None:
     """List people, with their role in each workspace."""
     from ukemi._journal.database import existing_journal
-    from ukemi._reviews.people import read_members
+    from ukemi._reviews.people import ownerless_warning, read_members
 
-    with existing_journal().read() as connection:
+    journal = existing_journal()
+    with journal.read() as connection:
         found = read_members(connection, workspace=workspace)
     if as_json:
         print_json([asdict(member) for member in found])
@@ -51,6 +44,11 @@ def list_(
         rows = [(member.name, member.workspace, member.role, "on" if member.on_duty else "") for member in found]
         empty = "Nobody yet. Add someone with: ukemi users add NAME --role owner"
         print_table(["Name", "Workspace", "Role", "Duty"], rows, empty=empty)
+        if found and workspace is None and (warning := ownerless_warning(journal)):
+            print(f"\n{warning}")
+
+
+list_when_bare(app, list_)
 
 
 @app.command()
@@ -61,10 +59,15 @@ def add(
 ) -> None:
     """Add a person to a workspace, or change their role in it."""
     from ukemi._journal.database import open_journal
-    from ukemi._reviews.people import add_member
+    from ukemi._reviews.people import add_member, read_members
 
-    add_member(open_journal(), name, workspace, role.value, by=person())
+    journal = open_journal()
+    add_member(journal, name, workspace, role.value, by=person())
     print(f"{name} has the role {role} in {workspace}.")
+    with journal.read() as connection:
+        others = [each.workspace for each in read_members(connection, name=name) if each.workspace != workspace]
+    if others:  # an owner there may have given the name to someone else
+        print(f"This is the same {name} as in {', '.join(others)}, whose logins and tokens now work here too.")
     print(f"For the console: ukemi users link {name}\nFor the API:     ukemi users token {name}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.security import HTTPBearer
 
 from ukemi._calls.policies import provenance
@@ -35,10 +35,25 @@ Workspace = Annotated[str | None, Query(description="By default, all of yours.")
 TaskStates = Annotated[list[Literal[states.STATES]] | None, Query(description="May be repeated.")]  # type: ignore[valid-type]
 EffectState = Literal[entry.STATES] | None  # type: ignore[valid-type]
 
+
+async def _check_query(request: Request) -> None:
+    """A misspelt or empty filter must not stand for "all", nor an empty workspace for the default one."""
+    route = request.app.openapi()["paths"][request.scope["route"].path][request.method.lower()]
+    known = [each["name"] for each in route.get("parameters", ()) if each["in"] == "query"]
+    for name, value in request.query_params.multi_items():
+        if name not in known:
+            raise HTTPException(
+                422, f"{name!r:.80} is not in this route's query, which takes: {', '.join(known) or 'nothing'}"
+            )
+        if not value:
+            raise HTTPException(422, f"{name} is empty: give it a value, or leave it out")
+
+
 router = APIRouter(
     prefix=API,
-    dependencies=[Depends(HTTPBearer(auto_error=False))],  # only describes what `Gate` has done
-    responses={"4XX": {"model": shapes.Problem, "description": "401, 403, 404, 409, 413 or 422"}},
+    # `HTTPBearer` only describes what `Gate` has done.
+    dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(_check_query)],
+    responses={"4XX": {"model": shapes.Problem, "description": "401, 403, 404, 409, 413, 415 or 422"}},
     generate_unique_id_function=lambda route: route.name,
 )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictBool
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictBool, StrictInt
 
 from ukemi._cascade.policy import Policy
 from ukemi._reviews.review import Action
@@ -28,13 +28,14 @@ class Retry(_Request):
 class Settlement(_Request):
     happened: StrictBool
     result: JsonValue = Field(None, description="If it happened: what a replay returns.")
-    note: str | None = Field(None, description="How you know.", max_length=10_000)
+    note: str | None = Field(None, description="How you know.")
     force: StrictBool = Field(False, description="You have made sure that a call which `may_still_run` has ended.")
+    attempt: StrictInt | None = Field(None, description="The attempt that you checked. If it is not the latest, 409.")
 
 
 class NewPolicy(_Request):
     policy: Policy = Field(description="The whole saved policy. What it leaves out is inherited.")
-    replaces: int | None = Field(None, description="The version that you read. If it is not the latest, 409.")
+    replaces: StrictInt | None = Field(None, description="The version that you read. If it is not the latest, 409.")
 
 
 class Problem(BaseModel):

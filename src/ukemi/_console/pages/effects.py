@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import Form, Request, Response
+from fastapi import Depends, Form, Request, Response
 
 from ukemi._console import actions
 from ukemi._console.pages import forms
@@ -12,12 +14,36 @@ from ukemi._console.pages.forms import PAGE_SIZE, Text, Ticked, paged
 from ukemi._console.problems import status_of
 from ukemi._console.rendering import done, page
 from ukemi._console.viewer import Asking, Here, Offset, Viewer
+from ukemi._effects.entry import Entry
 from ukemi._effects.operations import find_effect, list_effects
 from ukemi._tasks.decisions import BadAnswer
-from ukemi._wire.json_text import NotJSON, loads
+from ukemi._wire.json_text import loads
 from ukemi.errors import AgentTickError
 
 router = forms.router()
+
+
+@dataclass
+class Answer:
+    """What is sent beside the button that was pressed, from an effect's card or a review's."""
+
+    text: Text = ""
+    result: Text = ""
+    force: Ticked = False
+    attempt: Annotated[int | None, Form()] = None
+
+    def settle(self, viewer: Viewer, effect_id: str, happened: bool) -> Entry:
+        try:
+            result = loads(self.result) if self.result.strip() else None
+            json.dumps(result, allow_nan=False)  # 1e999 is read as infinity
+        except ValueError as error:
+            raise BadAnswer(f'the result must be JSON, in which text needs quotes, as in "re_123": {error}') from None
+        return actions.settle(
+            viewer, effect_id, happened=happened, result=result, note=self.text, force=self.force, attempt=self.attempt
+        )
+
+
+Typed = Annotated[Answer, Depends()]
 
 
 @router.get("/effects")
@@ -25,7 +51,7 @@ def effects_page(
     request: Request, viewer: Asking, member: Here, state: Literal["unknown"] | None = None, offset: Offset = 0
 ) -> Response:
     found = list_effects(viewer.journal, workspaces=[member.workspace], state=state, limit=PAGE_SIZE + 1, offset=offset)
-    return page(request, "effects.html", member, state=state, **paged(found, offset))
+    return page(request, "effects.html", member, state=state, **paged(request, found, offset))
 
 
 @router.get("/effects/{effect_id}")
@@ -39,25 +65,15 @@ def settle(
     viewer: Asking,
     effect_id: str,
     happened: Annotated[bool, Form()],
-    text: Text = "",
-    result: Text = "",
-    force: Ticked = False,
+    typed: Typed,
     back: Text = "",
 ) -> Response:
     try:
-        entry = actions.settle(viewer, effect_id, happened=happened, result=read_result(result), note=text, force=force)
+        entry = typed.settle(viewer, effect_id, happened)
     except AgentTickError as error:
-        typed = {"text": text, "result": result}
         return _effect_page(request, viewer, effect_id, status=status_of(error), error=str(error), typed=typed)
     verdict = "happened, and will not be repeated" if happened else "did not happen, so the next call runs it"
     return done(request, back or f"/effects/{entry.id}", f"{entry.title:.120} {verdict}.")
-
-
-def read_result(text: str) -> Any:
-    try:
-        return loads(text) if text.strip() else None
-    except NotJSON as error:
-        raise BadAnswer(f'the result must be JSON, in which text needs quotes, as in "re_123": {error}') from None
 
 
 def _effect_page(request: Request, viewer: Viewer, effect_id: str, **values: Any) -> Response:

@@ -6,7 +6,7 @@ import hmac
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Form, Request
+from fastapi import APIRouter, Depends, Form, HTTPException, Request
 from pydantic import AfterValidator
 
 from ukemi._console.viewer import Asking, Forbidden
@@ -28,7 +28,10 @@ def router() -> APIRouter:
     return APIRouter(dependencies=[Depends(_check_form)], include_in_schema=False)
 
 
-def paged(found: Sequence[Any], offset: int, size: int = PAGE_SIZE) -> dict[str, Any]:
-    """`found` has one more than a page, if there is a next."""
+def paged(request: Request, found: Sequence[Any], offset: int, size: int = PAGE_SIZE) -> dict[str, Any]:
+    """`found` has one more than a page, if there is a next. A later page that has emptied leads to the first."""
+    if offset and not found:
+        first = request.url.remove_query_params("offset")
+        raise HTTPException(303, headers={"location": f"{first.path}?{first.query}".removesuffix("?")})
     before, after = max(offset - size, 0) if offset else None, offset + size if len(found) > size else None
     return {"items": found[:size], "before": before, "after": after}

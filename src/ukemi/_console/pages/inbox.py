@@ -12,8 +12,8 @@ from sqlalchemy import select
 
 from ukemi._console import actions
 from ukemi._console.pages import forms
-from ukemi._console.pages.effects import read_result
-from ukemi._console.pages.forms import PAGE_SIZE, Text, Ticked, paged
+from ukemi._console.pages.effects import Answer, Typed
+from ukemi._console.pages.forms import PAGE_SIZE, Text, paged
 from ukemi._console.problems import status_of
 from ukemi._console.rendering import done, link, page
 from ukemi._console.viewer import Asking, Here, Offset, Viewer
@@ -58,8 +58,8 @@ def inbox(request: Request, viewer: Asking, member: Here, offset: Offset = 0) ->
         viewer.journal, workspaces=[member.workspace], state=UNKNOWN, limit=len(reviewed) + CARDS + 1
     )
     loose = [entry for entry in unknown if entry.id not in reviewed]
-    shown = paged(_cards(viewer, member, found), offset, CARDS)
-    return page(request, "inbox.html", member, effects=paged(loose, 0, CARDS), **shown)
+    shown = paged(request, _cards(viewer, member, found), offset, CARDS)
+    return page(request, "inbox.html", member, effects=paged(request, loose, 0, CARDS), **shown)
 
 
 @router.get("/reviews")
@@ -67,7 +67,7 @@ def decided(request: Request, viewer: Asking, member: Here, offset: Offset = 0) 
     found = list_reviews(
         viewer.journal, workspaces=[member.workspace], decided=True, limit=PAGE_SIZE + 1, offset=offset
     )
-    return page(request, "decided.html", member, **paged(found, offset))
+    return page(request, "decided.html", member, **paged(request, found, offset))
 
 
 @router.get("/reviews/{review_id}")
@@ -81,33 +81,29 @@ def answer(
     viewer: Asking,
     review_id: str,
     option: Annotated[int, Form()],
-    text: Text = "",
-    result: Text = "",
-    force: Ticked = False,
+    typed: Typed,
     back: Text = "",
 ) -> Response:
     review = find_review(viewer.journal, review_id, workspaces=viewer.workspaces)
     try:
         if (chosen := next((each for each in review.options if each.number == option), None)) is None:
             raise BadAnswer(f"this review has no option {option}")
-        _carry_out(viewer, review, chosen, text, result, force)
+        _carry_out(viewer, review, chosen, typed)
     except AgentTickError as error:
-        typed = {"text": text, "result": result}
         return _review_page(request, viewer, review.id, status=status_of(error), error=str(error), typed=typed)
     subject = review.escalation.task if review.waiting == 1 else counted(review.waiting, "task")
     address = back or link(viewer, viewer.member(review.workspace), "/")
     return done(request, address, f"{subject:.120}: {_OUTCOMES[chosen.action]}.", review.task_id)
 
 
-def _carry_out(viewer: Viewer, review: Review, chosen: Option, text: str, result: str, force: bool) -> None:
+def _carry_out(viewer: Viewer, review: Review, chosen: Option, typed: Answer) -> None:
     effect_id = review.effect_id if review.is_open and chosen.answer else None
     if effect_id and not find_effect(viewer.journal, effect_id).is_settled:
-        happened = chosen.answer == HAPPENED
-        actions.settle(viewer, effect_id, happened=happened, result=read_result(result), note=text, force=force)
+        typed.settle(viewer, effect_id, chosen.answer == HAPPENED)
         with suppress(NotAllowed):  # settling has closed it, unless it warned of a repeat
             actions.decide(viewer, review.id, chosen.action, chosen.answer)
     else:
-        actions.decide(viewer, review.id, chosen.action, chosen.answer or text)
+        actions.decide(viewer, review.id, chosen.action, chosen.answer or typed.text)
 
 
 def _review_page(request: Request, viewer: Viewer, review_id: str, **values: Any) -> Response:

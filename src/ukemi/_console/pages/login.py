@@ -20,6 +20,8 @@ def login_page(request: Request, code: str = "", invite: str = "", next: str = "
     """`code` logs in at once. `invite` waits for a click, so that a chat's preview of the link does not use it up."""
     if code:
         return log_in(request, code, next)
+    if not invite and _is_logged_in(request):
+        return done(request, next)
     return plain_page("login.html", invite=invite, next=next, error=None)
 
 
@@ -29,11 +31,18 @@ def log_in(request: Request, secret: Text = "", next: Text = "/") -> Response:
         response = done(request, next)
         cookies.write(request, response, cookies.SESSION, session, credentials.LIFE_S["session"])
         return response
-    if secret.startswith("ukemi_link_"):
+    if secret.strip().startswith("ukemi_link_"):
+        if _is_logged_in(request):  # as when the link is opened a second time
+            return done(request, next, "That link has been used or has expired, and you are still logged in as before.")
         error = "That link has been used, or is more than a day old."
     else:
         error = "That is not a token, or it has been revoked."
     return plain_page("login.html", 401, invite="", next=next, error=error)
+
+
+def _is_logged_in(request: Request) -> bool:
+    session = cookies.read(request, cookies.SESSION)
+    return bool(session and credentials.identify(request.app.state.journal, session, "session"))
 
 
 @_logged_in.post("/logout")

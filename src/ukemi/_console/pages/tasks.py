@@ -40,7 +40,7 @@ def tasks_page(
     found = list_tasks(viewer.journal, workspaces=here, states=wanted, limit=PAGE_SIZE + 1, offset=offset)
     by_state = count_tasks(viewer.journal, workspaces=here)
     counts = {group: sum(by_state.get(state, 0) for state in own) for group, own in _GROUPS.items()}
-    return page(request, "tasks.html", member, show=show, counts=counts, **paged(found, offset))
+    return page(request, "tasks.html", member, show=show, counts=counts, **paged(request, found, offset))
 
 
 @router.get("/tasks/{task_id}")

@@ -41,7 +41,10 @@ def add(request: Request, viewer: Asking, member: Here, role: ChosenRole, name: 
 @router.post("/team/role")
 def change_role(request: Request, viewer: Asking, member: Here, name: Text, role: ChosenRole) -> Response:
     viewer.require("owner", member.workspace, "change a role")
-    people.change_role(viewer.journal, name, member.workspace, role, by=viewer.name)
+    try:
+        people.change_role(viewer.journal, name, member.workspace, role, by=viewer.name)
+    except BadMember as error:
+        return _team_page(request, viewer, member, status=422, error=str(error))
     reassign(viewer.journal)
     return done(request, link(viewer, member, "/team"), f"The role of {name} is now {role}.")
 
@@ -49,7 +52,10 @@ def change_role(request: Request, viewer: Asking, member: Here, name: Text, role
 @router.post("/team/remove")
 def remove(request: Request, viewer: Asking, member: Here, name: Text) -> Response:
     viewer.require("owner", member.workspace, "remove a member")
-    people.remove_member(viewer.journal, name, member.workspace, by=viewer.name)
+    try:
+        people.remove_member(viewer.journal, name, member.workspace, by=viewer.name)
+    except BadMember as error:
+        return _team_page(request, viewer, member, status=422, error=str(error))
     reassign(viewer.journal)
     return done(request, "/" if name == viewer.name else link(viewer, member, "/team"), f"Removed {name}.")
 
