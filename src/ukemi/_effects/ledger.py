@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -18,6 +18,7 @@ from ukemi._journal import processes
 from ukemi._journal.codec import redacted
 from ukemi._journal.columns import NOW
 from ukemi._journal.database import Journal, JournalOutage, already_open, open_journal
+from ukemi._journal.default import command_line
 from ukemi.errors import JournalError, LimitExceeded, OutcomeUnknown, SettingsError
 
 T = TypeVar("T")
@@ -220,7 +221,8 @@ class _Performance:
         what = f"{entry.title if entry else effect.tool} may or may not have happened"
         message = f"{what}{f' ({error})' if error else ''}: {reason}."
         effect.tell("effect_unknown", message)
-        advice = f"Do not repeat it. A person has to check, and settle it: ukemi effects show {effect.id[:SHORT_ID]}"
+        command = command_line(f"effects show {effect.id[:SHORT_ID]}")
+        advice = f"Do not repeat it. A person has to check, and settle it: `{command}`."
         raise OutcomeUnknown(f"{message} {advice}", effect_id=effect.id) from cause or self.failure
 
     def _time_left(self) -> float:
@@ -253,12 +255,15 @@ def storing(function: Callable[[], T], deadline: float | None = None) -> Steps[T
 
 
 def _conflict(entry: Entry, effect: Effect) -> str:
-    recorded, asked = entry.arguments, redacted(json.loads(effect.arguments_json))
-    differences = [
-        f"{name} was {brief(recorded.get(name))}, not {brief(asked.get(name))}"
-        for name in sorted(recorded.keys() | asked.keys())
-        if recorded.get(name) != asked.get(name)
-    ]
+    differences = list(_differences(entry.arguments, redacted(json.loads(effect.arguments_json))))
     standing = {DONE: "has already happened", STARTED: "is already running", UNKNOWN: "may already have happened"}
     details = f" ({'; '.join(differences[:5])})" if differences else ""
     return f"{entry.title} {standing[entry.state]} with other arguments{details}. This call was not run."
+
+
+def _differences(recorded: Any, asked: Any, place: str = "") -> Iterator[str]:
+    if isinstance(recorded, dict) and isinstance(asked, dict):
+        for name in sorted(recorded.keys() | asked.keys()):
+            yield from _differences(recorded.get(name), asked.get(name), f"{place}.{name}" if place else name)
+    elif recorded != asked:
+        yield f"{place:.80} was {brief(recorded)}, not {brief(asked)}"
