@@ -36,7 +36,7 @@ def in_process(upstream=None, host="127.0.0.1"):
             running.config.timeout_graceful_shutdown = 1
             await running.serve([listener])
 
-    with server.listen("127.0.0.1", 0) as listener:
+    with server._listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=loop.run_until_complete, args=[serve(listener)], daemon=True)
         thread.start()

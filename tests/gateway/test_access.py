@@ -111,6 +111,13 @@ def test_an_echoed_key_does_not_reach_the_client(gateway, provider):
         assert "key-of" not in got.text + str(got.headers)
 
 
+def test_one_clients_key_changes_no_other_clients_error(gateway, provider):
+    url = gateway(upstream=provider.url)
+    post(url, headers=bearer("invalid_request_error"))
+    provider.fail("bad_request")
+    assert post(url, headers=bearer("a-working-key")).json()["error"]["type"] == "invalid_request_error"
+
+
 def test_one_clients_bad_key_benches_only_that_key(gateway, provider):
     url = gateway(upstream=provider.url)
     provider.fail("bad_key", key="a-revoked-key", always=True)

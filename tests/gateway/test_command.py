@@ -14,6 +14,7 @@ from tests.support import eventually
 from ukemi import Policy
 from ukemi._journal import policies
 from ukemi._journal.database import open_journal
+from ukemi._observe.metrics import read_metrics
 from ukemi._settings.file import read
 from ukemi.errors import SettingsError
 from ukemi.testing import Raw, ToolCall
@@ -41,13 +42,15 @@ def stop(process):
     assert process.wait(60) == 0
 
 
-def test_healthy_calls_load_nothing_heavy(project):
+def test_healthy_calls_are_counted_as_they_happen_and_load_no_sdk(project):
     folder = project()
     with command(folder, PYTHONPROFILEIMPORTTIME="1") as process:
         assert [post(process.url, CHAT | {"stream": stream}).status_code for stream in (False, True)] == [200, 200]
+        journal = eventually(lambda: next(folder.glob(".ukemi/journal.db"), None))
+        eventually(lambda: read_metrics(open_journal(journal), "default").total.calls == 2)
     loaded = {line.rpartition("|")[2].strip() for line in (folder / "gateway.log").read_text().splitlines()}
     assert {"aiohttp", "uvloop", "httptools"} <= loaded
-    assert not {"sqlalchemy", "jsonschema", "openai", "fastapi"} & loaded
+    assert not {"jsonschema", "openai", "fastapi"} & loaded
 
 
 def test_recoveries_reach_the_journal_with_no_prompt_answer_or_key(tmp_path, provider):

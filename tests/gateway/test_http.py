@@ -29,7 +29,7 @@ def test_unknown_fields_and_the_providers_headers_pass_untouched(gateway, provid
     assert got.content == answer
     assert relayed.items() <= dict(got.headers).items()
     assert not {"set-cookie", "access-control-allow-origin", "x-ukemi-repairs"} & set(got.headers)
-    assert got.headers["x-ukemi-attempts"] == "1"
+    assert (got.headers["x-ukemi-attempts"], len(got.headers["x-ukemi-id"])) == ("1", 12)
 
 
 def test_unknown_events_and_comments_pass_untouched(gateway, provider):
@@ -123,6 +123,11 @@ def test_upstream_passes_on_the_clients_own_key_model_and_headers(gateway, provi
     sent = provider.requests[-1]
     assert (sent.key, sent.model, sent.headers["openai-organization"]) == ("my-own-key", "mine", "org-1")
     assert [model.id for model in client.models.list()] == ["test-model"]
+
+
+def test_upstream_passes_on_a_query_as_it_is(gateway, provider):
+    get(gateway(upstream=provider.url), "/v1/models?after_id=50%25%26more&empty=")
+    assert provider.requests[0].path == "/v1/models?after_id=50%25%26more&empty="
 
 
 @pytest.mark.parametrize(("body", "fault"), [(CHAT, {}), (STREAMED, {}), (STREAMED, {"pieces": 2})])

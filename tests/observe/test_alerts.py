@@ -85,6 +85,15 @@ def test_it_fires_once_among_many_evaluators_and_clears_once(receiver, journal, 
     assert [event.name for event in events] == ["alert_fired", "alert_cleared", "alert_fired"]
 
 
+def test_a_nightly_job_is_told_of_each_bad_night(desk, clock, events):
+    for _ in range(2):
+        happen(desk.journal, "escalated", 2)
+        evaluate(desk.journal)
+        evaluate(desk.journal)
+        clock.advance(86_400)
+    assert [event.name for event in events] == ["alert_fired"] * 2
+
+
 def test_a_script_tracks_events_and_checks_the_alerts(desk):
     assert ukemi("metrics", "--check") == "No alert is firing.\n"
     about = ("--code", "COMMAND.NETWORK.TIMEOUT", "--target", "deploy", "--workspace", "ci")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -131,11 +132,11 @@ def _encoded(headers: list[tuple[str, str]]) -> Headers:
 
 
 def _story(run: Run | None, target: str) -> Headers:
-    """A sound first answer has no `run`, and nothing on record."""
+    """A sound first answer has no `run`. It gets an id all the same, so that a client can log one for every call."""
     headers = [(b"x-ukemi-target", _header_text(target)), (b"x-ukemi-attempts", b"%d" % (run.number if run else 1))]
+    headers.append((b"x-ukemi-id", (run.report.id if run else os.urandom(6).hex()).encode()))
     if run is None:
         return headers
-    headers.append((b"x-ukemi-id", run.report.id.encode()))
     if changes := [entry.change for entry in run.report.attempts if entry.change]:
         headers.append((b"x-ukemi-repairs", _header_text("; ".join(dict.fromkeys(changes)))))
     if run.setback is not None:

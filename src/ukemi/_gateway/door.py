@@ -17,6 +17,7 @@ from ukemi._gateway.routing import Link
 from ukemi._wire.wire import Json
 
 _CONNECT_S = 10
+_LONGEST_HEADER = 2**16
 _READ_AHEAD = 2**15  # aiohttp stops reading at twice this, which is how a slow client slows the provider
 
 
@@ -27,7 +28,12 @@ def open_session(silence: float) -> aiohttp.ClientSession:
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S, sock_read=silence),
         read_bufsize=_READ_AHEAD,
+        max_field_size=_LONGEST_HEADER,
     )
+
+
+class ConnectError(ConnectionError):
+    """By this name, recovery knows that nothing was sent."""
 
 
 class HttpReply(Reply):
@@ -68,11 +74,21 @@ class HttpDoor(Door):
             proxy=link.proxy,
             allow_redirects=False,
         )
-        if seconds is None:
-            response = await sending
-        else:
-            async with asyncio.timeout(seconds):
+        try:
+            if seconds is None:
                 response = await sending
+            else:
+                async with asyncio.timeout(seconds):
+                    response = await sending
+        except aiohttp.ClientHttpProxyError as error:  # its reason, such as "Forbidden", would read as a bad key
+            failure: OSError = ConnectError(f"the outbound proxy refused the connection with a {error.status}")
+        except aiohttp.ClientResponseError:
+            failure = ConnectionError("the provider's answer is not valid HTTP")
+        else:
+            return self._reply_to(route, body, response)
+        raise failure  # not chained: aiohttp's error has a status, which would be taken for the provider's
+
+    def _reply_to(self, route: Route, body: Json, response: aiohttp.ClientResponse) -> Reply:
         self.reply = reply = HttpReply(response, route.lane.name)
         if response.content.is_eof() and not body.get("stream") and "content-encoding" not in response.headers:
             reply.body = response.content.read_nowait()  # as a rule it has come with the headers

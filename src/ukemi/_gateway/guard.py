@@ -15,7 +15,7 @@ from ukemi.errors import SettingsError
 
 TOKENS_VARIABLE = "UKEMI_GATEWAY_TOKENS"
 TOKEN_HEADER = "x-ukemi-token"
-KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 SHORTEST_TOKEN = 16
 
 _HOST = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::\d*)?")
@@ -36,7 +36,7 @@ class Guard:
         for token in tokens:
             remember_secret(token)
         self._tokens = [os.fsencode(token) for token in tokens]
-        self._places = (TOKEN_HEADER,) if passes_keys else (TOKEN_HEADER, *KEY_HEADERS)
+        self._places = (TOKEN_HEADER,) if passes_keys else (TOKEN_HEADER, *_KEY_HEADERS)
 
     def refuse_web_pages(self, request: Request) -> None:
         """A page can send to loopback under its own origin, or under a name that it has pointed there."""
@@ -51,13 +51,13 @@ class Guard:
     def check_token(self, request: Request) -> None:
         if not self._tokens:
             return
-        offered = [key_in(request.headers[place]).encode() for place in self._places if place in request.headers]
+        offered = [_key_in(request.headers[place]).encode() for place in self._places if place in request.headers]
         if not any(hmac.compare_digest(one, token) for one in offered for token in self._tokens):
             where = "as the API key" if len(self._places) > 1 else f"in the header {TOKEN_HEADER}"
             raise Refused(401, f"The gateway needs a valid client token, {where}.", code="invalid_api_key")
 
 
-def key_in(header: str) -> str:
+def _key_in(header: str) -> str:
     return header.rpartition(" ")[2]
 
 

@@ -1,4 +1,4 @@
-"""Recoveries go to the journal. The default one stays unopened, and SQLAlchemy unloaded, until it is needed."""
+"""Recoveries go to the journal. Start-up waits for the default one, and SQLAlchemy, only if it has to."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from contextlib import closing, contextmanager
 
 from ukemi import _settings
 from ukemi._calls import follower
-from ukemi._cascade.events import Event
+from ukemi._calls.frames import OUTERMOST
+from ukemi._calls.policies import in_force
 from ukemi._journal.default import default_path, made_default
-from ukemi._observe import bus, counts, recorder
+from ukemi._observe import bus, recorder
 from ukemi.errors import JournalError
 
 _log = logging.getLogger("ukemi")
@@ -20,21 +21,15 @@ _log = logging.getLogger("ukemi")
 
 @contextmanager
 def recording() -> Iterator[None]:
-    def at_first_event(_: Event) -> None:
-        if bus.journal_location() is None:
-            _use_default()
-            threading.Thread(target=follower.start, daemon=True).start()  # it waits for the journal
-
     if _settings.journal_location() is None and _has_saved_policy():
         _use_default()
-    follower.start()
-    bus.sinks.append(at_first_event)
+    in_force(OUTERMOST, None)  # with a journal, this waits for its saved policy
+    if bus.journal_location() is None:
+        _use_default()
+        threading.Thread(target=follower.start, daemon=True).start()
     try:
         yield
     finally:
-        bus.sinks.remove(at_first_event)
-        if bus.journal_location() is None and any(counts.totals().values()):
-            _use_default()
         recorder.flush()
 
 

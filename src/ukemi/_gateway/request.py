@@ -50,7 +50,7 @@ class Request:
 
     def check_head(self) -> None:
         if self.header_bytes > MAX_HEADER_BYTES:
-            raise Refused(431, "The request's headers are larger than the gateway's limit of 32 KiB.")
+            raise headers_too_large()
         if self.headers.get("content-encoding", "identity") != "identity":
             raise Refused(415, "The gateway does not take compressed requests.")
         _check_size(int(self.headers.get("content-length", 0)))
@@ -77,6 +77,10 @@ class Request:
         if not isinstance(model, str) or len(model) > LONGEST_MODEL_NAME or not model.isprintable():
             raise Refused(400, f"The request's 'model' must be a name of at most {LONGEST_MODEL_NAME} characters.")
         self.body = body
+
+
+def headers_too_large() -> Refused:
+    return Refused(431, "The request's headers are larger than the gateway's limit of 32 KiB.")
 
 
 def _check_size(size: int) -> None:

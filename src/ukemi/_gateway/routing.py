@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Protocol
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
 from ukemi import _settings
 from ukemi._calls.model.door import Route, route
-from ukemi._diagnosis.redact import remember_secret
 from ukemi._gateway.endpoints import ENDPOINTS, Endpoint, Refused
-from ukemi._gateway.guard import KEY_HEADERS, is_loopback, key_in
+from ukemi._gateway.guard import is_loopback
 from ukemi._gateway.request import Request
 from ukemi._settings.routes import RouteEntry
 from ukemi._wire.messages import MESSAGES
@@ -49,7 +48,7 @@ class Address:
         parts = urlsplit(base_url)
         base, host = parts.path.rstrip("/"), parts.hostname or ""
         self.host = parts.netloc
-        self.proxy = None if is_loopback(host) or proxy_bypass(host) else getproxies().get(parts.scheme)
+        self.proxy = None if is_loopback(host) or proxy_bypass(parts.netloc) else _proxy_for(parts.scheme)
         self.urls: dict[Endpoint, URL] = {}
         for endpoint in ENDPOINTS.values():
             # Anthropic's clients are given the URL without /v1, and OpenAI's with it.
@@ -59,7 +58,7 @@ class Address:
     def route(self, model: str, endpoint: Endpoint, credential: str, headers: Mapping[str, str], query: str) -> Route:
         """Each endpoint has its own breaker: asking for a format that a target lacks must not shut off the others."""
         url = self.urls[endpoint]
-        link = Link(url.extend_query(query) if query else url, headers, self.proxy)
+        link = Link(url.extend_query(parse_qsl(query, keep_blank_values=True)) if query else url, headers, self.proxy)
         return route(model, str(url), credential, link, name=f"{model} at {self.host}" if model else self.host)
 
 
@@ -110,7 +109,10 @@ class NamedRoutes:
 
 
 class OneUpstream:
-    """One provider, asked with the client's own key and model. Each key has its own breakers."""
+    """One provider, asked with the client's own key and model. Each key has its own breakers.
+
+    A client's key is not remembered as a secret: one such as "rate_limit_error" would mask that in everyone's errors.
+    """
 
     def __init__(self, base_url: str) -> None:
         self._address = Address(base_url)
@@ -121,11 +123,21 @@ class OneUpstream:
             for name, value in request.headers.items()
             if name not in _NOT_PASSED_ON and not name.startswith(_NOT_PASSED_ON_PREFIXES)
         }
-        for name in KEY_HEADERS:
-            remember_secret(key_in(headers.get(name, "")))
         credential = repr([(name, value) for name, value in headers.items() if _says_who(name)]) + request.query
         model = request.body.get("model", "")
         return [self._address.route(model, endpoint, credential, headers | _JSON, request.query)]
+
+
+def _proxy_for(scheme: str) -> str | None:
+    """As the SDKs read the environment."""
+    proxies = getproxies()
+    name = scheme if scheme in proxies else "all"
+    if (proxy := proxies.get(name)) is None:
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.startswith(("http://", "https://")):
+        raise SettingsError(f"{name.upper()}_PROXY must name an http:// or https:// proxy")
+    return proxy
 
 
 @lru_cache(maxsize=256)

@@ -81,14 +81,17 @@ def evaluate(journal: Journal) -> None:
 def _changes(connection: Connection, workspace: str, now: float) -> Iterator[tuple[Alert, Change]]:
     rows = connection.execute(select(alerts.c.name, alerts.c.seen_at).where(alerts.c.workspace == workspace))
     unseen_for = {row.name: now - row.seen_at for row in rows}
+    clear_after = _settings.settings().alerts.clear_after
     for alert in alerts_of(connection, workspace, now):
         if alert.name not in unseen_for:
             if alert.firing:
                 yield alert, "fire"
         elif alert.firing:
-            if unseen_for[alert.name] >= _NOTED_EVERY_S:
+            if unseen_for[alert.name] >= alert.window_s + clear_after:  # it ended while no process was running
+                yield alert, "fire"
+            elif unseen_for[alert.name] >= _NOTED_EVERY_S:
                 yield alert, "note"
-        elif unseen_for[alert.name] >= _settings.settings().alerts.clear_after:
+        elif unseen_for[alert.name] >= clear_after:
             yield alert, "clear"
 
 
@@ -97,10 +100,9 @@ def _apply(connection: Connection, alert: Alert, change: Change, now: float) -> 
     if change == "note":
         connection.execute(alerts.update().where(this).values(seen_at=now))
         return None
+    connection.execute(alerts.delete().where(this))
     if change == "fire":
         connection.execute(alerts.insert().values(workspace=alert.workspace, name=alert.name, since=now, seen_at=now))
-    else:
-        connection.execute(alerts.delete().where(this))
     tell_alert(connection, alert)
     name, word = ("alert_fired", "alert") if change == "fire" else ("alert_cleared", "alert cleared")
     data = {"alert": alert.name, "value": alert.value, "limit": alert.limit, "window_s": alert.window_s}
