@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ukemi._cli.output import AsJson, list_when_bare, moment, person, print_fields, print_json, print_table, printable
+from ukemi._journal.default import command_line
 
 if TYPE_CHECKING:
     from ukemi._effects.entry import Entry
@@ -49,7 +50,8 @@ def list_(
         rows = [(e.id[:SHORT_ID], e.state, e.title, e.workspace, moment(e.started_at)) for e in found[:limit]]
         print_table(["ID", "State", "Effect", "Workspace", "Started"], rows, empty="No effects.")
         if state is None and list_effects(journal, state=UNKNOWN, limit=1, **wanted):
-            print("\nUnknown outcomes are waiting for a person: ukemi effects list --state unknown")
+            command = command_line("effects list --state unknown", follows_command=True)
+            print(f"\nUnknown outcomes are waiting for a person: {command}")
     if len(found) > limit:
         print(f"These are the newest {limit}. Raise --limit for more.", file=sys.stderr)
 
@@ -128,7 +130,7 @@ def print_effect(entry: Entry) -> None:
         }
     )
     if entry.state == UNKNOWN:
-        command = f"ukemi effects settle {entry.id[:SHORT_ID]}"
+        command = command_line(f"effects settle {entry.id[:SHORT_ID]}", follows_command=True)
         print("\nCheck with the service whether it happened, then run one of:")
         print(f"  {command} --happened --result JSON\n  {command} --not-happened")
         if entry.may_still_run:
