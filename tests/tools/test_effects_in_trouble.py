@@ -137,3 +137,9 @@ def test_the_line_that_the_refusal_gives_is_all_that_a_task_needs(toml, tmp_path
 
     assert handle() == 5 and bank.paid == ["T1"]
     assert [path.parent.name for path in tmp_path.rglob("journal.db") if path.parent.name == ".ukemi"] == [".ukemi"]
+
+
+def test_a_conflict_names_the_field_that_differs_inside_a_long_argument(ask):
+    place = tool(once_per="ticket", name="place")(lambda ticket, order: "placed")
+    results = [ask(place, {"ticket": "T1", "order": {"note": "x" * 100, "total": total}}) for total in (5, 9)]
+    assert "(order.total was 5, not 9)" in results[1].content

@@ -7,6 +7,7 @@ from time import perf_counter
 from types import CoroutineType
 from typing import Any, NoReturn
 
+from pydantic import BaseModel
 from pydantic_core import ArgsKwargs
 
 from ukemi._calls.frames import OUTERMOST, Frame
@@ -23,7 +24,8 @@ _NEVER_ERRORS = frozenset({int, float, bool, list, tuple, bytes, type(None)})
 class FirstAttempt(Frame):
     """Made without running any Python. As it stands, it is the frame of a call with nothing around it."""
 
-    in_tool, parent, bounds, began = True, None, OUTERMOST, 0.0
+    in_tool, bounds, began = True, OUTERMOST, 0.0
+    parent: Frame | None = None
     watch: Watch | None = None
     __init__ = object.__init__
 
@@ -43,7 +45,7 @@ class Shortcut:
         self.validate: Callable[..., Any] = _decline
         if is_usable:
             self.validate = shape.check_arguments
-        self.always_plain = shape.returns if any(shape.returns is kind for kind in _NEVER_ERRORS) else None
+        self.always_plain = shape.returns if _holds_no_error(shape.returns) else None
         self.is_plain = _plainness(shape.returns, shape.fits_as_it_is)
 
     def enter(
@@ -86,6 +88,12 @@ class Shortcut:
             frame.bounds.task.progress()
         if frame.watch is not None:
             frame.watch.record(fingerprint(result))
+
+
+def _holds_no_error(kind: Any) -> bool:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return kind.model_config.get("extra") != "allow" and TELLING_KEYS.isdisjoint(kind.model_fields)
+    return any(kind is each for each in _NEVER_ERRORS)
 
 
 def _plainness(returns: Any, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
