@@ -273,6 +273,23 @@ def test_it_happened_needs_no_result(desk):
     assert handle(1) == [None, "done"]
 
 
+def test_a_task_may_return_the_result_that_a_person_did_not_give(desk):
+    @ukemi.tool(once_per="n")
+    def refund(n: int) -> str:
+        raise TimeoutError
+
+    @keyed
+    def handle(n: int) -> str:
+        if n == 2 and ukemi.current().number == 1:
+            raise TimeoutError
+        return refund(n) if n == 1 else None
+
+    incomplete(handle, 1)
+    desk.decide("answer", "it happened")
+    assert handle(1) is None
+    assert "cannot be stored" in incomplete(handle, 2).error.root_cause
+
+
 def test_a_rejected_call_never_runs(desk):
     paid = []
     pay = ukemi.tool(approve=True)(lambda cents: paid.append(cents))

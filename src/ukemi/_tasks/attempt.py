@@ -73,7 +73,10 @@ class Attempt:
         self._handle.progress()
         try:
             with noting_interrupts() as interrupted:
-                ending = self._returned((yield from recovering(body)), root, interrupted)
+                value = yield from recovering(body)
+            # No retry could bring that result back, so None passes whatever the annotation says.
+            excused = value is None and self._task.attempts > 1 and (yield Store(self._handle.lacks_a_result))
+            ending = self._returned(value, root, interrupted, excused)
         except Exception as error:
             self.error = error
             ending = _signalled(error) if body.ending is None else body.ending
@@ -107,7 +110,7 @@ class Attempt:
         budgets = (*around.budgets, self._budget) if self._budget else around.budgets
         return around.but(workspace=self._task.workspace, task=self._handle, policy=self._claim.policy, budgets=budgets)
 
-    def _returned(self, value: Any, root: Frame, interrupted: set[object]) -> Ending:
+    def _returned(self, value: Any, root: Frame, interrupted: set[object], excused: bool) -> Ending:
         """A function that returns has not succeeded for that alone."""
         if why := unfinished(value, interrupted):
             return Ending(error=known("AGENT.DECLARED.NEEDS_DECISION", why))
@@ -117,7 +120,7 @@ class Attempt:
             self.error = swallowed.error
             return _of_setback(swallowed)
         try:
-            result = self._definition.values.dump_result(value)
+            result = {"value": None} if excused else self._definition.values.dump_result(value)
         except NotJson as error:
             return internal_error(f"What {self._definition.recipe.name} returned cannot be stored: {error}")
         for key, memo in self._handle.unmade_calls().items():

@@ -21,8 +21,10 @@ from ukemi._calls.frames import Frame, Setback, bounds_here, running
 from ukemi._cascade.steps import Steps, Store
 from ukemi._diagnosis.catalogue import known
 from ukemi._diagnosis.redact import redact
+from ukemi._effects.entry import DONE
 from ukemi._journal.codec import canonical, redacted, to_json
 from ukemi._journal.database import Journal
+from ukemi._journal.tables.effects import effects
 from ukemi._journal.tables.tasks import tasks
 from ukemi._reviews.review import APPROVE, REJECT
 from ukemi._tasks.changes import subject, write_memos
@@ -147,6 +149,12 @@ class Handle:
     def unmade_calls(self) -> Memos:
         memos = (self.memos | self.approvals).items()
         return {key: memo for key, memo in memos if key.startswith(APPROVAL) and is_unmade(memo)}
+
+    def lacks_a_result(self) -> bool:
+        """Whether a person has confirmed one of its effects without a result, so that its replay gives None."""
+        confirmed = select(effects.c.result).filter_by(task_id=self.id, state=DONE, source="person")
+        with self._journal.read() as connection:
+            return None in connection.scalars(confirmed).all()
 
     def _keep_alive(self, caller: object, busy_for: float) -> None:
         now = _clock.active.now()
