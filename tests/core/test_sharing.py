@@ -29,12 +29,13 @@ def ask(journal, ukemi_provider, monkeypatch):
     return lambda: client.responses.create(model="m", input="Hi")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "options", "raised"),
     [
         ("no_credit", {}, openai.RateLimitError),
-        pytest.param("overloaded", {"times": 3}, openai.InternalServerError, marks=pytest.mark.slow),
-        pytest.param("rate_limit", {"wait": 3600}, openai.RateLimitError, marks=pytest.mark.slow),
+        ("overloaded", {"times": 3}, openai.InternalServerError),
+        ("rate_limit", {"wait": 3600}, openai.RateLimitError),
     ],
 )
 def test_a_worker_does_not_find_out_for_itself(ask, journal, ukemi_provider, fault, options, raised):

@@ -37,6 +37,7 @@ def test_no_outer_layer_resends_what_the_provider_may_have_acted_on(fault, strea
     assert ("may have acted" in ukemi.explain(caught.value).attempts[-1].reason) != idempotent
 
 
+@pytest.mark.slow
 def test_a_task_that_may_have_acted_waits_for_a_person(provider, client, tmp_path):
     ukemi.configure(journal=tmp_path / "journal.db")
     provider.fail("server_error", always=True)
