@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, each of which would compile ukemi again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench docs lock
+.PHONY: demo test test-slow lint bench lock
 
 demo: .venv/.plain
 	$(BIN)/ukemi demo
@@ -10,7 +12,7 @@ test: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
 
 test-slow: .venv/.dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n auto --dist worksteal -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

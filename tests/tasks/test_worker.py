@@ -134,9 +134,10 @@ def test_a_task_that_keeps_killing_its_script_goes_to_review_alone(desk, machine
 
 @slow
 def test_the_watchdog_and_a_cancel_end_the_attempts_processes(desk, machine):
-    stuck, gated = jobs.never_lets_go.submit(), jobs.gated.submit("T1")
+    stuck = jobs.never_lets_go.submit()
     machine.worker("--concurrency", "1")
     assert reaches(desk, stuck, "paused_for_review").error["error_code"] == "TASK.CYCLE.WATCHDOG"
+    gated = jobs.gated.submit("T1")
     [child] = eventually(lambda: machine.lines("waiting"))
     cancel_task(desk.journal, gated.id, by="ada")
     eventually(lambda: all(map(is_gone, [child, *machine.lines("pids")])))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +10,7 @@ from datetime import timedelta
 
 from sqlalchemy import select
 from temporalio import activity
+from temporalio.worker import PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as Poller
 
 from ukemi._journal.columns import NOW
@@ -26,8 +25,8 @@ from ukemi._tasks.upkeep import SWEEP_S, Outage, advance_safely, tidy
 from ukemi.errors import JournalError
 
 OVERDUE_S = 5.0
-# A backlog looks overdue too, so a worker that is being fed wakes few. Its place in the rows moves on all the same.
-_WAKES_WHEN_BUSY, _WAKES_WHEN_IDLE = 20, 1000
+# A backlog looks overdue too, so a worker with no free slot wakes few. Its place in the rows moves on all the same.
+_WAKES_WHEN_BUSY, _WAKES_WHEN_IDLE = 20, 500
 _BEAT = HEARTBEAT_TIMEOUT / 5
 _TICK_S = 0.1
 
@@ -38,7 +37,6 @@ class TemporalWorker:
     def __init__(self, settings: Temporal, journal: Journal, place: Place, concurrency: int) -> None:
         self._settings, self._journal, self._place, self._concurrency = settings, journal, place, concurrency
         self._pool = ThreadPoolExecutor(concurrency, "ukemi-worker")
-        self._fed_at = -math.inf
         self._swept_to = ""
         self.running: set[str] = set()
         self.draining = False
@@ -56,6 +54,8 @@ class TemporalWorker:
             workflows=[TaskWorkflow],
             activities=[self._advance],
             max_concurrent_activities=self._concurrency,
+            # Each poll that a frozen worker has left open swallows a task for one heartbeat timeout.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             max_heartbeat_throttle_interval=_BEAT,
             sticky_queue_schedule_to_start_timeout=_BEAT,  # how long a dead worker's workflows wait for it
             graceful_shutdown_timeout=timedelta(days=365),
@@ -78,7 +78,6 @@ class TemporalWorker:
     async def _advance(self, task_id: str) -> float | None:
         if self.draining:
             return 0.0
-        self._fed_at = time.monotonic()
         self.running.add(task_id)
         try:
             advancing = asyncio.wrap_future(self._pool.submit(advance_safely, self._journal, task_id, self._place))
@@ -91,7 +90,6 @@ class TemporalWorker:
             return advancing.result()
         finally:
             self.running.discard(task_id)
-            self._fed_at = time.monotonic()
 
     async def _keep_sweeping(self, service: Service) -> None:
         journal, temporal = Outage(f"the journal at {self._journal}"), Outage(f"Temporal at {self._settings.address}")
@@ -106,7 +104,7 @@ class TemporalWorker:
 
     def _overdue(self) -> list[str]:
         tidy(self._journal)
-        is_busy = len(self.running) == self._concurrency or time.monotonic() - self._fed_at < 1
+        is_busy = len(self.running) >= self._concurrency
         most = _WAKES_WHEN_BUSY if is_busy else _WAKES_WHEN_IDLE
         query = select(tasks.c.id, tasks.c.name).where(tasks.c.due_at <= NOW - OVERDUE_S, tasks.c.id > self._swept_to)
         with self._journal.read() as connection:
