@@ -312,6 +312,11 @@ def test_error_text_stays_text_in_markdown():
     assert not any(live in text for live in (" <img", "@everyone", " [a]", "http://", "\n# big"))
 
 
+def test_error_text_stays_one_plain_line_in_the_log(clock, caplog):
+    ukemi.recover(Failing(errors.RetryableError("cut \ud83d\x9b2J\nforged"), None))()
+    assert caplog.messages and all(message.isprintable() for message in caplog.messages)
+
+
 def test_decorating_loads_nothing_heavy():
     program = "import sys, ukemi\nukemi.recover(brief='q')(lambda q: q)\nprint(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()

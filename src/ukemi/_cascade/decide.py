@@ -82,7 +82,7 @@ def decide(policy: Policy, past: Sequence[Taken], diagnosis: Diagnosis, options:
     """`dice`, from 0 to 1, sets the jitter."""
     if final := _why_final(policy, diagnosis, options):
         return Decision("escalate", final)
-    obstacles = []
+    obstacles: list[str] = []
     for remedy in _candidates(policy, diagnosis):
         if remedy not in options.remedies:
             continue

@@ -129,6 +129,11 @@ def markdown_text(text: str) -> str:
     return escaped.replace("@", "@\u200b").replace("://", ":\u200b//").replace("www.", "www\u200b.")
 
 
+def one_line(text: str) -> str:
+    """Text that cannot steer a terminal, forge a second log line or fail to encode."""
+    return " ".join(_CONTROL.sub(" ", text).split())
+
+
 def _line(text: str) -> str:
-    text = _CONTROL.sub(" ", text)
+    text = one_line(text)
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from ukemi import _settings
 from ukemi._cascade.events import Event
+from ukemi._cascade.report import one_line
 from ukemi._diagnosis.redact import redact
 
 Listener = Callable[[Event], object]
@@ -50,7 +51,7 @@ def _write_log(event: Event) -> None:
     # Each task of a batch meets the same bench, and their one review has said so.
     is_old_news = event.data.get("learnt") or (event.task_id and event.data.get("sent") is False)
     level = logging.INFO if event.name in _QUIET or is_old_news else logging.WARNING
-    _log.log(level, "ukemi: %s", " ".join(event.message.split()), extra={"ukemi_event": event})
+    _log.log(level, "ukemi: %s", one_line(event.message), extra={"ukemi_event": event})
 
 
 def _start_recorder() -> None:

@@ -80,7 +80,7 @@ def list_tokens(journal: Journal, name: str | None = None) -> list[Token]:
 def revoke(journal: Journal, given: str) -> int:
     """A token, by itself or by its id; or all that a person has, by their name. Returns how many credentials ended."""
     with journal.write() as connection:
-        token = select(credentials.c.digest).where(or_(given == _ID, credentials.c.digest == _digest(given)))
+        token = select(credentials.c.digest).where(or_(_ID.in_([given]), credentials.c.digest == _digest(given)))
         if read_members(connection, name=given):
             ended = credentials.c.name == given
         elif digest := connection.scalar(token):
