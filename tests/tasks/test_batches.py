@@ -6,6 +6,7 @@ import pytest
 
 import ukemi
 from tests.support import eventually
+from tests.tasks.conftest import Desk
 from ukemi._tasks import together
 from ukemi._tasks.decisions import decide_review
 from ukemi._tasks.together import change_task
@@ -103,7 +104,9 @@ def test_an_interrupt_puts_the_running_tasks_back(desk):
     assert [(task.state, task.crashes) for task in desk.tasks()] == [("queued", 0)] * 3
 
 
-def test_one_write_that_fails_takes_no_neighbour_with_it(desk):
+def test_one_write_that_fails_takes_no_neighbour_with_it(sqlite_location):
+    desk = Desk(sqlite_location)  # only SQLite's writes share transactions
+
     def write(n):
         with contextlib.suppress(ZeroDivisionError):
             return change_task(desk.journal, "any", lambda changes: 6 // n, durable=False)

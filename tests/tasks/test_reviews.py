@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ukemi
-from tests.tasks.conftest import incomplete
+from tests.tasks.conftest import Desk, incomplete
 from ukemi import errors
 from ukemi._effects.operations import list_effects, settle_effect
 from ukemi._observe import recorder
@@ -380,7 +380,8 @@ def test_a_step_does_not_replay_a_swallowed_failure(desk, say, ukemi_provider):
     assert ukemi.task(lambda: ukemi.step("summary", summarise))().startswith("Hello")
 
 
-def test_no_secret_is_written_or_shown(desk, sqlite_location, caplog):
+def test_no_secret_is_written_or_shown(sqlite_location, caplog):
+    desk = Desk(sqlite_location)
     key = "sk-proj-" + "a1B2c3D4" * 5
 
     @ukemi.task
