@@ -165,7 +165,8 @@ def test_code_that_breaks_under_a_worker_keeps_its_tasks(desk, machine):
     eventually(lambda: "worker ready" in machine.log(worker))
     module.write_text("import not_installed")
     outcomes = [ukemi.task(name="shop.handle")(lambda: None).submit() for _ in range(2)]
-    reaches(desk, outcomes[1], "review_required")
+    for outcome in outcomes:
+        reaches(desk, outcome, "review_required")
     assert (desk.review.waiting, "not_installed" in desk.review.summary) == (2, True)
     module.write_text(code)
     desk.decide("retry")
