@@ -114,13 +114,15 @@ def test_soak(tmp_path, monkeypatch):
                 assert endings["whole"] > 0.93 * STREAMS
                 resident.append(mib(gateway))
                 print(dict(endings))
-            eventually(lambda: gateway.num_fds() <= files[0], 120)  # idle connections to a provider last 15 to 30 s
-            files.append(gateway.num_fds())
-            blocks.append(live_blocks(gateway, tmp_path))
+                if number in (0, WAVES - 1):
+                    eventually(lambda: gateway.num_fds() <= files[0], 120)  # idle connections last 15 to 30 s
+                    files.append(gateway.num_fds())
+                    blocks.append(live_blocks(gateway, tmp_path))
 
     faults = sum(sent.fault not in (None, "stall") for sent in provider.requests) / len(provider.requests)
     print(f"{faults:.1%} faults; open files {files}; live blocks {blocks}; resident MiB {resident}")
     assert 0.08 < faults < 0.12
-    assert blocks[1] < blocks[0] * 1.02
+    assert blocks[2] < blocks[0] * 1.05  # the first wave compiles patterns and fills caches
+    assert blocks[2] - blocks[1] < 5 * (WAVES - 1) * STREAMS, "something is kept for each stream"
     assert resident[-1] < resident[1] * 1.1
     assert "Traceback" not in (tmp_path / "gateway.log").read_text()
