@@ -15,6 +15,9 @@ from ukemi._tasks.advance import LOOK_AGAIN_S, Place, advance
 from ukemi._tasks.decisions import resume_settled
 
 SWEEP_S = 5.0
+_REASSIGN_SHARE = 0.002  # of a core: it reads every open review, so with very many it runs less often
+
+_reassign_at: dict[str, float] = {}  # by journal
 
 _log = logging.getLogger("ukemi")
 
@@ -43,7 +46,10 @@ def tidy(journal: Journal) -> None:
     """Mark dead processes' effects as unknown, resume the tasks whose effects are settled, and move reviews on."""
     notice_losses(journal)
     resume_settled(journal)
-    reassign(journal)
+    if time.monotonic() >= _reassign_at.get(journal.location, 0):
+        began = time.thread_time()
+        reassign(journal)
+        _reassign_at[journal.location] = time.monotonic() + (time.thread_time() - began) / _REASSIGN_SHARE
 
 
 def advance_safely(journal: Journal, task_id: str, place: Place) -> float | None:
