@@ -51,12 +51,28 @@ def test_a_worker_does_not_find_out_for_itself(ask, journal, ukemi_provider, fau
         assert len(targets.in_trouble(connection, "default")) == 1
 
 
-def test_a_person_lifts_a_bench_in_a_running_process(ask, journal, ukemi_provider):
+def test_an_old_lift_does_not_cover_a_later_bench(ask, journal, ukemi_provider, clock):
+    with journal.write() as connection:
+        targets.lift(connection)
+    clock.advance(30)
+    ukemi_provider.fail("no_credit")
+    for _ in range(2):
+        with pytest.raises(openai.RateLimitError):
+            ask()
+        follower.restart()
+        follower.catch_up()
+    assert len(ukemi_provider.requests) == 1
+
+
+@pytest.mark.parametrize("settings_reloaded", [False, True])
+def test_a_person_lifts_a_bench_in_a_running_process(ask, journal, ukemi_provider, settings_reloaded):
     ukemi_provider.fail("no_credit")
     for _ in range(2):
         with pytest.raises(openai.RateLimitError):
             ask()
     with journal.write() as connection:
         targets.lift(connection)
+    if settings_reloaded:
+        ukemi.configure()
     follower.catch_up()
     assert ask().output_text and len(ukemi_provider.requests) == 2

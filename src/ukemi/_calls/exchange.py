@@ -24,12 +24,9 @@ class Exchange:
         self._policy_change = -1
         self._target_change = 0
         self._known: dict[str, Standing] = {}  # what the journal says of each breaker
-        self._began: float | None = None  # by the database's clock
 
     def run(self) -> None:
         journal = open_journal(self.location)
-        if self._began is None:
-            self._began = journal.now()
         with journal.read() as connection:
             if (change := saved_policies.last_change(connection)) != self._policy_change:
                 policies.follow(saved_policies.in_force(connection))
@@ -41,7 +38,8 @@ class Exchange:
             # Again, so that a bench which a person has just lifted is not told as news.
             self._hear(targets.news(connection, self._target_change))
             told = {key: self._tell(connection, key, breaker) for key, breaker in self._untold()}
-            self._target_change = max((row.change for row in targets.news(connection, self._target_change)), default=0)
+            for own in targets.news(connection, self._target_change):
+                self._target_change = own.change
         self._known |= told
 
     def _untold(self) -> list[tuple[str, Breaker]]:
@@ -71,13 +69,15 @@ class Exchange:
         for row in rows:
             self._target_change = row.change
             if row.key == targets.EVERY_TARGET:
-                if row.failed_at >= (self._began or 0):
-                    self._lift()
+                self._lift(before=_clock.active.now() - (row.now - row.failed_at))
             elif self._adopts:
                 self._adopt(row)
 
-    def _lift(self) -> None:
+    def _lift(self, *, before: float) -> None:
+        """However late it is heard, a lift covers what had failed by then, and nothing that has failed since."""
         for key, breaker in memory.breakers().items():
+            if breaker.standing().failed_at > before:
+                continue
             breaker.lift()
             if not breaker.standing().held_until:
                 self._known[key] = breaker.standing()

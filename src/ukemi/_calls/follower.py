@@ -71,20 +71,22 @@ def catch_up() -> None:
     """Exchange news with the journal now. It blocks, and never raises."""
     follower, location = _follower, None
     with follower.lock:
+        tried = follower.tried  # a restart meanwhile has a new one, which this round says nothing about
         try:
             if (location := bus.journal_location()) is not None:
                 from ukemi._calls.exchange import Exchange
 
-                if follower.exchange is None or follower.exchange.location != location:
-                    follower.exchange = Exchange(location, adopts=follower.shares)
-                follower.exchange.run()
+                exchange = follower.exchange
+                if exchange is None or exchange.location != location:
+                    exchange = follower.exchange = Exchange(location, adopts=follower.shares)
+                exchange.run()
             follower.failing = False
         except Exception as error:
             if not follower.failing:
                 _log.warning("ukemi: saved policies are not being followed: %s", redact(str(error))[:300])
             follower.failing = True
         if location is not None:
-            follower.tried.setdefault(location, threading.Event()).set()
+            tried.setdefault(location, threading.Event()).set()
 
 
 def restart() -> None:
