@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import ssl
 import subprocess
 import sys
@@ -133,10 +134,18 @@ def test_a_worker_rides_out_a_restart_of_temporal(desk, machine, temporal):
     assert worker.wait(60) == 0
 
 
+@pytest.fixture
+def deaf_port():
+    """Held, and never listened on."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
 @slow
 @pytest.mark.parametrize("away", ["Temporal", "namespace", "journal"])
-def test_a_worker_says_which_service_it_cannot_reach(away, toml, temporal, postgres_location, tmp_path):
-    closed = f"127.0.0.1:{free_port()}"
+def test_a_worker_says_which_service_it_cannot_reach(away, deaf_port, toml, temporal, postgres_location, tmp_path):
+    closed = f"127.0.0.1:{deaf_port}"
     toml(f'[temporal]\naddress = "{closed}"' if away == "Temporal" else temporal.settings() + 'namespace = "typo"')
     with machine_in(tmp_path, f"postgresql://u@{closed}/d" if away == "journal" else postgres_location) as machine:
         ended = machine.ukemi("worker", jobs.__file__)
