@@ -9,7 +9,7 @@ from tests.databases import journal, journal_location, postgres, postgres_locati
 from tests.temporal.server import temporal  # noqa: F401
 from ukemi import _settings
 from ukemi._calls import policies
-from ukemi._observe import bus
+from ukemi._observe import bus, counts
 
 # Nothing in the tests may reach another host, or pick up the settings of whoever runs them.
 for name in ("UKEMI_CONFIG", "UKEMI_JOURNAL"):
@@ -35,6 +35,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def fresh_process():
+    counts.drain()  # or earlier tests' healthy calls would be counted in this one's journal
     yield
     policies.configured, bus.listeners, _settings.configured_journal = None, (), None
     ukemi.testing.reset()

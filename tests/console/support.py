@@ -90,7 +90,7 @@ def fails(number: int) -> str:
 payments = []
 
 
-@ukemi.tool(once_per="number")
+@ukemi.tool(once_per="number", policy=ukemi.Policy(breaker_failures=1000))
 def pay(number: int, complaint: str = "no answer") -> str:
     payments.append(number)
     if payments.count(number) == 1:
